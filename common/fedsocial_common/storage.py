@@ -1,0 +1,91 @@
+"""Stored files: each carries a format version, is written atomically, and holds no pickle."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from fedsocial_common.errors import FedsocialError, InputError
+
+FORMAT = 1
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class DamagedFileError(FedsocialError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is damaged. Restore it from a backup.")
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Leave the old file or the new one, whole, whenever the process dies. Only the owner may read it."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise FedsocialError(
+            f"Can't write {path}: {error.strerror}. Nothing is lost: fix that, and give the same command again."
+        ) from error
+
+
+def write_json(path: Path, fields: Mapping[str, Any]) -> None:
+    text = json.dumps({"format": FORMAT, **fields}, indent=2, ensure_ascii=False, allow_nan=False)
+    write_bytes(path, f"{text}\n".encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return _fields(path, path.read_bytes())
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], fields: Mapping[str, Any]) -> None:
+    """Store arrays, and fields that JSON can hold, in one safetensors file."""
+    text = json.dumps({"format": FORMAT, **fields}).encode()
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write_bytes(path, safetensors.numpy.save({**contiguous, "fields.json": np.frombuffer(text, np.uint8)}))
+
+
+def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    try:
+        arrays = safetensors.numpy.load(path.read_bytes())
+        text = arrays.pop("fields.json").tobytes()
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise DamagedFileError(path) from error
+    return arrays, _fields(path, text)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Hold a kit or a run folder, so that a second process is refused."""
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another process is using {folder}. Wait for it, or stop it first.") from None
+    with lock:
+        yield
+
+
+def _fields(path: Path, text: bytes) -> dict[str, Any]:
+    try:
+        fields: dict[str, Any] = json.loads(text)
+        newer = fields.pop("format") > FORMAT
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedFileError(path) from error
+    if newer:
+        raise InputError(f"{path} was written by a newer fedsocial than this one. Upgrade fedsocial to open it.")
+    return fields
