@@ -1,0 +1,7 @@
+"""Kits: each party's own key and certificate, and the roster that all of them trust. There is no authority."""
+
+from fedsocial_common.kits.kit import Kit, new_kit, provision, renew, trust
+from fedsocial_common.kits.party import SERVER, Party
+from fedsocial_common.kits.roster import Roster
+
+__all__ = ["SERVER", "Kit", "Party", "Roster", "new_kit", "provision", "renew", "trust"]
