@@ -1,4 +1,4 @@
-"""A look at the server before gRPC dials it: gRPC neither shows a client the peer's certificate nor says what failed."""
+"""A look at the server before gRPC dials it: gRPC shows a client neither the peer's certificate nor what failed."""
 
 import socket
 import ssl

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import Self, cast
 
 import grpc
 from cryptography import x509
@@ -52,7 +52,7 @@ class GrpcGrid(BaseGrid):
         self._stopping = False
 
         address = _free_address(wire.Address.parse(listen))
-        methods = {
+        methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
             method: grpc.stream_stream_rpc_method_handler(partial(self._serve, joins=method == wire.JOIN))
             for method in (wire.JOIN, wire.PROBE)
         }
@@ -124,7 +124,7 @@ class GrpcGrid(BaseGrid):
 
     def _caller(self, call: grpc.ServicerContext) -> str:
         """TLS alone would also admit a certificate that a member has signed."""
-        [pem] = call.auth_context()["x509_pem_cert"]
+        [pem] = cast(list[bytes], call.auth_context()["x509_pem_cert"])  # the stubs say bytes; gRPC gives a list
         name = self._names.get(x509.load_pem_x509_certificate(pem))
         if name is None:
             log.warning("Refused %s: its certificate isn't in the roster.", call.peer())
