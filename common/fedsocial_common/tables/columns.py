@@ -15,19 +15,21 @@ def _words(*tiers: str) -> Aliases:
     return tuple(frozenset(tier.split()) for tier in tiers)
 
 
-def _nouns(own: str, others: str, last_resort: str = "") -> Aliases:
+def _nouns(own: str, others: str, last_resort: str = "", *, key: str = "") -> Aliases:
+    """`key` is one more name for the ids of a table that has a row for each."""
+
     def suffixed(nouns: str, suffixes: str) -> str:
         return " ".join(noun + suffix for noun in nouns.split() for suffix in suffixes.split())
 
-    tiers = [suffixed(own, "id ids"), own, suffixed(others, "id"), others, suffixed(f"{own} {others}", "name idx s")]
-    return _words(*tiers, last_resort)
+    loosely = suffixed(f"{own} {others}", "name idx s")
+    return _words(suffixed(own, "id ids"), own, f"{suffixed(others, 'id')} {key}", others, loosely, last_resort)
 
 
-_ID = _words("id")
-USER = _nouns("user", "customer member visitor reviewer account person profile node", "uid")
-ITEM = _nouns(
-    "item", "movie film artist product book song track article video game anime business", "iid asin isbn sku"
-) + _words("title movietitle booktitle")
+_PEOPLE = ("user", "customer member visitor reviewer account person profile node", "uid")
+_THINGS = ("item", "movie film artist product book song track article video game anime business", "iid asin isbn sku")
+_TITLE = _words("title movietitle booktitle")
+USER, _USER_KEY = _nouns(*_PEOPLE), _nouns(*_PEOPLE, key="id")
+ITEM, _ITEM_KEY = _nouns(*_THINGS) + _TITLE, _nouns(*_THINGS, key="id")
 RATING = _words("rating", "ratings ratingvalue bookrating movierating userrating stars starrating", "score overall rui")
 WEIGHT = _words("weight plays playcount count value")
 TIME = _words("time timestamp date datetime")
@@ -80,16 +82,14 @@ LINKS = Schema(
     ("user", "friend", "trust"),
     {"client": _words("client clientid clientname friendclient"), "trust": _TRUST},
 )
-LABELS = Schema({"user": USER + _ID, "label": LABEL}, ("user", "label"), has_option=True)
-FEATURES = Schema({"user": USER + _ID}, ("user",), more_columns=True)
-NAMES = Schema({"id": ITEM[:-1] + _ID + LABEL + ITEM[-1:]}, ("id",), more_columns=True, max_rows=limits.CATALOGUE)
-ITEM_NAMES = Schema(
-    {"item": ITEM[:4] + _ID + ITEM[4:-1], "name": _NAME}, ("item", "name"), more_columns=True, max_rows=limits.CATALOGUE
-)
+LABELS = Schema({"user": _USER_KEY, "label": LABEL}, ("user", "label"), has_option=True)
+FEATURES = Schema({"user": _USER_KEY}, ("user",), more_columns=True)
+NAMES = Schema({"id": _ITEM_KEY + _TITLE + LABEL}, ("id",), more_columns=True, max_rows=limits.CATALOGUE)
+ITEM_NAMES = Schema({"item": _ITEM_KEY, "name": _NAME}, ("item", "name"), more_columns=True, max_rows=limits.CATALOGUE)
 PAIR_QUESTIONS = Schema(_PAIR, _RATINGS)
-USER_QUESTIONS = Schema({"user": USER + _ID}, _RATINGS)
+USER_QUESTIONS = Schema({"user": _USER_KEY}, _RATINGS)
 
-_KNOWN = frozenset[str]().union(*USER, *ITEM, *RATING, *WEIGHT, *TIME, *LABEL, *_ID, *_SOURCE, *_TARGET, *_FRIEND)
+_KNOWN = frozenset[str]().union(*_USER_KEY, *ITEM, *RATING, *WEIGHT, *TIME, *LABEL, *_SOURCE, *_TARGET, *_FRIEND)
 
 
 def plain(name: str) -> str:
@@ -143,11 +143,15 @@ def assign(
 
 
 def feature_columns(name: str, header: Sequence[str] | None, width: int, user: int) -> dict[str, int]:
-    """The position of each feature, sorted by name: all columns but the user and a data frame's index."""
+    """The position of each feature, sorted by name: all columns but the user and a row's index."""
     names = header or [str(position) for position in range(width)]
     found: dict[str, int] = {}
     for position, column in enumerate(names):
-        if position == user or (position == 0 and plain(column) in ("", "unnamed0", "index")):
+        if (
+            position == user
+            or plain(column) in ("unnamed0", "index", "indexlevel0", "id")
+            or (position, column) == (0, "")
+        ):
             continue
         if column in found:
             raise InputError(f"{name} has two columns named {column!r}. Rename one.")

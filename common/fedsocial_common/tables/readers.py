@@ -47,14 +47,22 @@ def read_links(source: Source, *, users: Names | None = None) -> Links:
     clients = table.ids.get("client", Ids(as_names([""]), np.zeros(len(naming), np.int64)))
     if users is not None:
         _check_overlap(table, users)
-    rows = _last_of_each(naming, named)
-    rows = rows[naming.within(named.names)[rows] != named.codes[rows]]
-    if table.number_names:
-        trusted = table.numbers[rows, 0] > 0
-        if not trusted.all():
-            log.warning("%s: %d links of weight 0 or less were left out as distrust.", table.name, (~trusted).sum())
-        rows = rows[trusted]
-    return Links(naming, named, clients).take(rows)
+    pairs = naming.codes * len(named.names) + named.codes
+    _, first, link = np.unique(pairs, return_index=True, return_inverse=True)
+    home = np.zeros(len(first), np.int64)
+    np.maximum.at(home, link, clients.codes)  # "" sorts first, so a row that names a client outranks one that doesn't
+    table.refuse(
+        (clients.codes != home[link]) & (clients.names != "")[clients.codes],
+        lambda row: f"another row puts the friend {named.texts()[row]!r} on another client. Keep one of the two.",
+    )
+    distrusted = np.zeros(len(first), np.bool_)
+    distrusted[link[(table.numbers <= 0).any(axis=1)]] = True
+    if distrusted.any():
+        log.warning("%s: %d links of weight 0 or less were left out as distrust.", table.name, distrusted.sum())
+    selves = (naming.within(named.names) == named.codes)[first]
+    return Links(_at(table, "user", first), _at(table, "friend", first), Ids(clients.names, home)).take(
+        ~distrusted & ~selves
+    )
 
 
 def read_names(source: Source) -> Names:
@@ -118,11 +126,11 @@ def _last_of_each(first: Ids, second: Ids) -> Positions:
     pairs = first.codes * len(second.names) + second.codes
     order = np.argsort(pairs, kind="stable")
     pairs.sort()
-    return order[np.append(pairs[1:] != pairs[:-1], True)]
+    return np.compress(np.append(pairs[1:] != pairs[:-1], True), order)
 
 
 def _at(table: Table, role: str, rows: Positions) -> Ids:
-    """Rows that use every name of a column, which `Ids.take` would sort again to find out."""
+    """Rows that use every name of a column, which `Ids.take` would sort again to find out. Frees the column."""
     ids = table.ids.pop(role)
     return Ids(ids.names, ids.codes[rows])
 

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +11,6 @@ import duckdb
 from fedsocial_common.errors import InputError
 from fedsocial_common.tables import layout, limits, text
 from fedsocial_common.tables.columns import Schema
-
-log = logging.getLogger("fedsocial")
 
 Connection = duckdb.DuckDBPyConnection
 Queries = Iterator[tuple[str, dict[str, Any]]]
@@ -37,8 +34,6 @@ def from_text(name: str, file: io.BufferedReader, schema: Schema, *, named: bool
     blocks = text.blocks(name, file, schema.max_rows)
     head = next(blocks, "")
     found = layout.sniff(name, head, schema, named=named)
-    if found.header is None and found.start:
-        log.info("%s has no header, and its rows were taken to start at line %d.", name, found.start + 1)
 
     def select(ids: Mapping[str, int], numbers: Sequence[int]) -> Queries:
         values = ", ".join(f'{text.value_sql(f"fields[{position + 1}]")} AS "{role}"' for role, position in ids.items())

@@ -59,7 +59,7 @@ def read(source: Source, schema: Schema, option: Sequence[str] | None = None) ->
             if isinstance(source, str | os.PathLike):
                 path = Path(source).expanduser().absolute()
                 file = stack.enter_context(path.open("rb"))
-                if file.peek(4).startswith(b"PAR1"):
+                if file.peek(5).startswith(b"PAR1\x15"):  # the magic word and the first byte of a page
                     relation = database.read_parquet(glob.escape(str(path)), hive_partitioning=False)
                     batches = from_relation(name, relation, schema)
                 else:
@@ -69,6 +69,10 @@ def read(source: Source, schema: Schema, option: Sequence[str] | None = None) ->
             return _load(name, database, batches, schema, option)
     except OSError as error:
         raise InputError(f"Can't read {name}: {error.strerror}. Give the path of a CSV or Parquet file.") from error
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # what DuckDB makes of Ctrl-C
+            raise KeyboardInterrupt from None
+        raise
     except duckdb.OutOfMemoryException as error:
         raise FedsocialError(f"There is too little memory or temporary disk space to read {name}.") from error
     except duckdb.Error as error:
@@ -96,7 +100,8 @@ def _load(name: str, database: Connection, batches: Batches, schema: Schema, opt
         numbers = columns.feature_columns(name, batches.header, batches.width, roles["user"])
     max_rows = min(schema.max_rows, limits.FEATURE_VALUES // max(len(numbers), 1))
     kind = np.float32 if schema is columns.FEATURES else np.float64
-    lines, values = [np.empty(0, np.int32)], [np.empty(0, kind)]
+    lines = [np.empty(0, np.int32)]
+    values: list[NDArray[Any]] = [np.empty(0, kind)]
     id_columns = ", ".join(f'"{role}"' for role in roles)
     database.execute(f"""CREATE TABLE ids ({", ".join(f'"{role}" VARCHAR' for role in roles)})""")
     for query, parameters in batches.select(roles, list(numbers.values())):
@@ -170,7 +175,8 @@ def _number_problems(
         if not (text or "").strip(' "'):
             yield int(lines[row]), f"the {what} is missing. Fill it in, or remove the row."
         else:
-            fix = f"Write it like 1234.5. Is that the wrong column? {schema.advice}"
+            other = "remove the column" if schema is columns.FEATURES else f"check the columns. {schema.advice[:-1]}"
+            fix = f"Write it like 1234.5, or {other}."
             yield int(lines[row]), f"the {what} is {text[:60]!r}, which is not a plain number. {fix}"
 
 

@@ -68,8 +68,8 @@ def _checked(name: str, text: IO[str], max_rows: int) -> Iterator[str]:
 
 def records(name: str, blocks: Iterable[str], separator: str, start: int) -> Iterator[tuple[int, str]]:
     """The blocks after `start` lines, each with the number of lines before it, and with each record on one line."""
-    edge = "[ \t]" if separator == SPACES else re.escape(separator)
-    quoted = re.compile(rf'(?:^|(?<={edge})) *+"(?:[^"]++|"")*+(?:"(?= *(?:{edge}|$))|\Z)', re.MULTILINE)
+    edge, padding = ("[ \t]", "") if separator == SPACES else (re.escape(separator), " *+")
+    quoted = re.compile(rf'(?:^|(?<={edge})){padding}"(?:[^"]++|"")*+(?:"(?= *(?:{edge}|$))|\Z)', re.MULTILINE)
     done, unfinished = 0, ""
     for block in blocks:
         while done < start and block:
@@ -105,7 +105,7 @@ def fields_sql(separator: str) -> str:
 
 
 def value_sql(field: str) -> str:
-    """What a field says. A quotation mark that isn't closed leaves a BREAK in it, as one that is closed too late does."""
+    """What a field says. A quotation mark that is never closed leaves a BREAK in it, like one closed too late."""
     bare = f"trim({field}, ' ')"
     return f"""CASE
         WHEN NOT (prefix({field}, '"') OR prefix({field}, ' ') OR suffix({field}, ' ')) THEN {field}

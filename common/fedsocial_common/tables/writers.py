@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from fedsocial_common import storage
 from fedsocial_common.errors import InputError
 from fedsocial_common.ids import Names
-from fedsocial_common.tables.layout import could_be_header
+from fedsocial_common.tables.columns import is_known
+from fedsocial_common.tables.layout import SAMPLE
 
 Columns = Mapping[str, NDArray[Any]]
 
 CHUNK = 100_000
 _FORMULA = re.compile(r"\s*(=|[-+@].*[()\[\]{}|!])", re.DOTALL)
-_NEEDS_QUOTES = re.compile(r'[",\r\n]|^\s|\s$')
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^\s|\s$')  # some spreadsheets also cut at semicolons and tabs
 _MISTAKABLE = re.compile(r'[\s",;|:\ufeff]|---')
 
 
@@ -47,8 +48,8 @@ def write_data(path: Path, columns: Columns) -> None:
 
 def write_names(path: Path, names: Names) -> None:
     """One id a line, under a header only if an id might otherwise be taken for one."""
-    lines = [_for_readers(name) for name in names.tolist()]
-    if lines and (could_be_header(lines[0]) or _MISTAKABLE.search(names[0])):
+    lines = [_for_readers(name, heading="item") for name in names.tolist()]
+    if any(line.startswith('"') or is_known(line) for line in lines[:SAMPLE]):
         lines.insert(0, "item")
     storage.write_bytes(path, "".join(f"{line}\n" for line in lines).encode())
 
@@ -60,8 +61,7 @@ def _quoted(text: str) -> str:
 def _for_spreadsheets(text: str) -> str:
     if _FORMULA.match(text):
         text = f"'{text}"
-    # Some spreadsheets also cut at semicolons and tabs, and would run what follows one.
-    return _quoted(text) if _NEEDS_QUOTES.search(text) or ";" in text or "\t" in text else text
+    return _quoted(text) if _NEEDS_QUOTES.search(text) else text
 
 
 def _for_readers(text: str, heading: str | None = None) -> str:

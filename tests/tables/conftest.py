@@ -1,0 +1,13 @@
+import pytest
+
+
+@pytest.fixture
+def file(tmp_path):
+    """Write text or bytes, and give the path."""
+
+    def write(content):
+        path = tmp_path / "table.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
