@@ -1,0 +1,1 @@
+"""The privacy maths: accounting, clipping, noise and masks. `release.py` joins them; start reading there."""

@@ -1,0 +1,39 @@
+"""The distributed discrete Gaussian (Kairouz, Liu and Steinke 2021)."""
+
+import math
+import secrets
+
+import numpy as np
+from numpy.typing import NDArray
+from randomgen import AESCounter
+
+# From here up, a sum of n shares costs what one Gaussian would, but for a term below n * 1e-67 for each number
+# released (their Proposition 13).
+MIN_DEVIATION = 4.0
+
+
+def generator(seed: tuple[int, ...] | None = None) -> np.random.Generator:
+    """AES in counter mode. Only a simulation gives a seed."""
+    if seed is None:
+        return np.random.Generator(AESCounter(key=secrets.randbits(128)))
+    return np.random.Generator(AESCounter(np.random.SeedSequence(seed)))
+
+
+def share_of(deviation: float, *, group: int, colluders: int) -> float:
+    """One client's deviation, such that the clients who aren't colluding add `deviation` between them."""
+    return deviation / math.sqrt(max(group - colluders, 1))
+
+
+def discrete_gaussian(deviation: float, size: int, source: np.random.Generator) -> NDArray[np.int64]:
+    """Rejection from the discrete Laplace (Canonne, Kamath and Steinke 2020, Algorithm 3), in double precision."""
+    scale = math.floor(deviation) + 1
+    draws = np.empty(size, np.int64)
+    filled = 0
+    while filled < size:
+        # Three in four are accepted. Small batches stay in the processor's cache.
+        up, down, lot = source.standard_exponential((3, min(int((size - filled) * 1.4) + 16, 1 << 15)))
+        laplace = np.floor(up * scale) - np.floor(down * scale)
+        accepted = laplace[(np.abs(laplace) - deviation**2 / scale) ** 2 < lot * (2 * deviation**2)][: size - filled]
+        draws[filled : filled + len(accepted)] = accepted
+        filled += len(accepted)
+    return draws
