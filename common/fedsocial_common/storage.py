@@ -69,6 +69,15 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
     return arrays, _fields(path, text)
 
 
+def by_folder(arrays: Arrays) -> dict[str, Arrays]:
+    """Group arrays named `folder/name`. Those with no folder are under ""."""
+    folders: dict[str, Arrays] = {}
+    for key, array in arrays.items():
+        folder, _, name = key.rpartition("/")
+        folders.setdefault(folder, {})[name] = array
+    return folders
+
+
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Hold a kit or a run folder, so that a second process is refused."""

@@ -1,0 +1,1 @@
+"""The models. Each turns a batch of users and their neighbours into embeddings."""

@@ -1,0 +1,71 @@
+"""What a model is, and its weights as the one flat vector that the server holds."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from fedsocial_common.models.batch import Batch
+from fedsocial_common.settings import Training
+
+
+class Model(nn.Module):
+    """Turns a batch into embeddings [users, outputs]. The batch's vectors have length `inputs`.
+
+    A parameter named `friends.X` serves only for friends. Under `private` the federation can't train it, so the
+    personal stage starts it from `items.X`, if there is one.
+    """
+
+    # True promises that `forward` also works when each parameter has a leading axis with a copy for each user.
+    # One backward pass then gives every user's own gradient.
+    broadcasts: ClassVar[bool] = False
+
+    def __init__(self, inputs: int, outputs: int, settings: Training) -> None:
+        super().__init__()
+
+    def forward(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+
+class Network:
+    """A model whose weights come from outside. `social` includes those that serve only for friends."""
+
+    def __init__(self, model: Model, *, social: bool) -> None:
+        self.model = model
+        self.shapes = {
+            name: weight.shape for name, weight in model.named_parameters() if social or not name.startswith("friends.")
+        }
+        self.size = sum(shape.numel() for shape in self.shapes.values())
+
+    def initial(self) -> NDArray[np.float32]:
+        return self.flatten(dict(self.model.named_parameters()))
+
+    def flatten(self, weights: dict[str, Tensor]) -> NDArray[np.float32]:
+        return torch.cat([torch.zeros(0), *(weights[name].detach().flatten() for name in self.shapes)]).numpy(
+            force=True
+        )
+
+    def named(self, weights: Tensor) -> dict[str, Tensor]:
+        parts = weights.split_with_sizes([shape.numel() for shape in self.shapes.values()], dim=-1)
+        return {
+            name: part.reshape((*weights.shape[:-1], *shape))
+            for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
+        }
+
+    def embed(self, weights: Tensor, batch: Batch) -> Tensor:
+        """`weights` is [size], or [users, size] with a copy for each user of a batch without friends."""
+        embeddings: Tensor = functional_call(self.model, self.named(weights), (batch,), tie_weights=False)
+        return embeddings
+
+    def with_friends(self, weights: NDArray[np.float32]) -> tuple["Network", NDArray[np.float32]]:
+        """The whole model, for the personal stage, with the weights that it starts from."""
+        given = self.named(torch.tensor(weights))
+        start = {
+            name: given.get(name, given.get(name.replace("friends.", "items.", 1), fresh))
+            for name, fresh in self.model.named_parameters()
+        }
+        whole = Network(self.model, social=True)
+        return whole, whole.flatten(start)

@@ -1,0 +1,76 @@
+"""FeSoG (Liu, Yang, Fan, Peng and Yu 2022): attention over friends and over items, then relation weights.
+
+`published` is the paper's equations and its random start. `tuned` starts at even weights, keeps the √n scale of
+the user's own vector, and adds to the score the edge's features and how like the user a neighbour is.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu, normalize
+
+from fedsocial_common.models.base import Model
+from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments, transform
+from fedsocial_common.settings import Training
+
+
+class Attention(nn.Module):
+    """h = Σ α_j W_h x_j, where α is the softmax of LeakyReLU(a · [W e ‖ W x_j])."""
+
+    def __init__(self, width: int, settings: Training) -> None:
+        super().__init__()
+        self.tuned, self.even = settings.variant == "tuned", "attention" in settings.without
+        if self.tuned:
+            self.W, self.W_h = nn.Parameter(torch.eye(width)), nn.Parameter(torch.eye(width))
+            self.a = nn.Parameter(torch.zeros(2, width))
+            self.likeness = nn.Parameter(torch.zeros(1))
+            self.edge = nn.Parameter(torch.zeros(EDGE_FEATURES))
+        else:
+            self.W = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width, width)))
+            self.W_h = nn.Parameter(torch.randn(width, width))
+            self.a = nn.Parameter(nn.init.xavier_uniform_(torch.empty(2 * width, 1)).reshape(2, width))
+
+    def scores(self, own: Tensor, edges: Segments, vectors: Tensor, features: Tensor | None) -> Tensor:
+        if self.even:
+            return vectors.new_zeros(len(edges))
+        # a · W x is computed as (Wᵀ a) · x, so that no matrix meets an edge.
+        query = transform(self.W, own)
+        key = (self.W * self.a[..., 1, :, None]).sum(-2)
+        scores = leaky_relu(edges.spread((self.a[..., 0, :] * query).sum(-1)) + edges.dot(key, vectors), 0.1)
+        if self.tuned:
+            alike = self.likeness * transform(self.W.mT, normalize(query, eps=1e-6))
+            scores = scores + edges.dot(alike, vectors) / vectors.detach().norm(dim=-1).clamp(min=1e-6)
+            if features is not None:
+                scores = scores + edges.dot(self.edge, features)
+        return scores
+
+    def forward(self, own: Tensor, edges: Segments, vectors: Tensor, features: Tensor | None = None) -> Tensor:
+        return transform(self.W_h, edges.attend(self.scores(own, edges, vectors, features), vectors))
+
+
+class FeSoG(Model):
+    """e* = Σ γ_x h_x over the user, the items and the friends, where γ is the softmax of c · [h_x ‖ v_x]."""
+
+    broadcasts = True
+
+    def __init__(self, inputs: int, outputs: int, settings: Training) -> None:
+        super().__init__(inputs, outputs, settings)
+        self.tuned, self.related = settings.variant == "tuned", "relations" not in settings.without
+        self.items = Attention(inputs, settings)
+        self.friends = None if "second-layer" in settings.without else Attention(inputs, settings)
+        self.c = nn.Parameter(torch.zeros(2, inputs) if self.tuned else torch.randn(2, inputs))
+        self.v = nn.Parameter(torch.randn(3, inputs))
+
+    def forward(self, batch: Batch) -> Tensor:
+        from_items = self.items(batch.own, batch.items, batch.item_vectors, batch.item_features)
+        sources = [batch.own, from_items * batch.scale[:, None] if self.tuned else from_items]
+        present = [torch.ones_like(batch.items.counts), batch.items.counts]
+        if len(batch.friends):
+            layer = self.friends or self.items
+            sources.append(layer(batch.own, batch.friends, batch.own.index_select(0, batch.friend)))
+            present.append(batch.friends.counts)
+        h = torch.stack(sources, dim=1)
+        scores = (h * self.c[..., :1, :]).sum(-1)
+        if self.related:
+            scores = scores + (self.v[..., : len(sources), :] * self.c[..., 1:, :]).sum(-1)
+        gamma = scores.masked_fill(torch.stack(present, dim=1) == 0, -torch.inf).softmax(dim=1)
+        return (gamma[..., None] * h).sum(dim=1)

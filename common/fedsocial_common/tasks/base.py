@@ -1,0 +1,66 @@
+"""What the server and the clients must agree on about a task."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+from fedsocial_common.charter import Charter
+from fedsocial_common.models.base import Network
+from fedsocial_common.plan import Stage, Step
+from fedsocial_common.privacy.clipping import Layout
+from fedsocial_common.privacy.release import Total
+from fedsocial_common.storage import Arrays
+
+
+class Task(ABC):
+    """Everything here follows from the charter and from what was released, so none of it costs privacy."""
+
+    network: Network
+
+    def __init__(self, charter: Charter) -> None:
+        self.charter = charter
+        self.settings = charter.settings
+
+    @abstractmethod
+    def initial(self) -> Arrays:
+        """The shared parameters before any release."""
+
+    @abstractmethod
+    def plan(self, shared: Arrays) -> list[Stage]:
+        """Asked again after each release. A stage that has begun must keep its share."""
+
+    @abstractmethod
+    def inputs(self, purpose: str) -> tuple[str, ...]:
+        """The shared parameters that a client needs for a release. KeyError for an unknown purpose."""
+
+    @abstractmethod
+    def layout(self, purpose: str, shared: Arrays) -> Layout: ...
+
+    @abstractmethod
+    def absorb(self, step: Step, shared: Arrays, total: Total) -> Arrays:
+        """The shared parameters that the sum changes. One named `loss` goes into the history."""
+
+    def describe(self, shared: Arrays) -> str:
+        """What the plan decided, besides the shares."""
+        return ""
+
+    def shape(self, name: str, shared: Arrays) -> tuple[int, ...]:
+        return self._template[name].shape
+
+    def final(self, shared: Arrays) -> Arrays:
+        """Without the optimiser's state."""
+        return {name: shared[name] for name in self._template}
+
+    def check(self, shared: Arrays, purpose: str | None) -> None:
+        """Raise ValueError unless these are the inputs of a release, or with no purpose the final parameters.
+
+        An array of the wrong shape could otherwise raise an error for some data and not for other data.
+        """
+        if set(shared) != set(self._template if purpose is None else self.inputs(purpose)):
+            raise ValueError("the wrong parameters")
+        for name, array in shared.items():
+            if array.dtype != self._template[name].dtype or array.shape != self.shape(name, shared):
+                raise ValueError(f"{name} has the wrong shape or type")
+
+    @cached_property
+    def _template(self) -> Arrays:
+        return self.initial()

@@ -1,0 +1,161 @@
+"""Ratings: the mean, item counts and item biases first, then gradient rounds on what the biases leave.
+
+Everything after the first release is in standard units, (rating - mean) / deviation.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedsocial_common.charter import Charter
+from fedsocial_common.errors import InputError
+from fedsocial_common.models.registry import build
+from fedsocial_common.optimiser import adam
+from fedsocial_common.plan import GRADIENTS, Stage, Step
+from fedsocial_common.privacy.clipping import Layout
+from fedsocial_common.privacy.release import Total
+from fedsocial_common.storage import Arrays
+from fedsocial_common.tasks.items import COUNTS, ItemTask, listed_items
+
+MOMENTS, BIASES = "moments", "biases"
+PUBLIC_TRAITS = 2  # an item's bias and popularity come before its vector
+Floats = NDArray[np.float64]
+
+_LEAST_COUNT, _LEAST_CLEARANCE = 1.5, 8.0
+_START_DEVIATION = 0.05
+_VECTOR_RATE, _WEIGHT_RATE, _DECAY, _FLOOR = 0.05, 0.005, 0.7, 3.0
+_TARGET_PENALTY, _HISTORY_PENALTY, _NOISY_PENALTY = 40.0, 40.0, 2.0
+
+
+class Rating(ItemTask):
+    """Also shares `moments` (users, mean, deviation), `bias` [items] with its `bias_variance`, and for each item the
+    sum `evidence`, which is `gain` times its bias plus noise, with the `earlier_bias` that it was computed from."""
+
+    def __init__(self, charter: Charter) -> None:
+        super().__init__(charter)
+        if self.settings.scale is None:
+            raise InputError("Ratings need a scale. Give the lowest and the highest, as in --scale 1 5.")
+        self.low, self.high = self.settings.scale
+        self.width = 0 if "vectors" in self.settings.without else self.settings.width or 8
+        self.traits = PUBLIC_TRAITS + self.width
+        # An item has a vector as a target, and a second one for what having rated it says of a user.
+        self.columns = self.width + self.traits if self.width else 0
+        self.start_deviation = _START_DEVIATION
+        self.network = build(self.traits, self.traits, self.settings)
+
+    def initial(self) -> Arrays:
+        zeros = np.zeros(len(self.charter.catalogue), np.float32)
+        return super().initial() | {
+            "moments": np.array([1, (self.low + self.high) / 2, (self.high - self.low) / 4]),
+            "bias": zeros,
+            "earlier_bias": zeros,
+            "evidence": zeros,
+            "gain": zeros,
+            "bias_variance": np.array([0.1]),
+            "evidence_noise": np.zeros(1),
+        }
+
+    def least_count(self, noise: float) -> float:
+        return max(_LEAST_COUNT, _LEAST_CLEARANCE * noise)
+
+    def plan(self, shared: Arrays) -> list[Stage]:
+        private = self.settings.private
+        # Vectors are worth paying for as far as people rate items whose counts are far above the noise.
+        count = shared["count"].astype(np.float64)
+        clear = count[count > 40 * shared["count_noise"]].sum() / max(count.sum(), 1e-9)
+        gradients = 0.105 + 0.55 * float(clear) ** 2
+        moments, counts = 0.01, 0.23
+        return [
+            Stage(MOMENTS, moments),
+            Stage(COUNTS, counts),
+            Stage(BIASES, 1 - moments - counts - gradients, 1 if private else 6),
+            Stage(GRADIENTS, gradients, self.settings.rounds or (10 + round(30 * clear) if private else 40)),
+        ]
+
+    def inputs(self, purpose: str) -> tuple[str, ...]:
+        return {
+            MOMENTS: (),
+            COUNTS: (),
+            BIASES: ("moments", "met_count", "count_noise", "bias"),
+            GRADIENTS: ("moments", "count", "bias", "listed", "vectors", "weights"),
+        }[purpose]
+
+    def layout(self, purpose: str, shared: Arrays) -> Layout:
+        items, exact = len(self.charter.catalogue), not self.settings.private
+        if purpose == GRADIENTS:
+            return Layout(self.network.size + 2 * exact, listed_items(shared), self.columns)
+        return {MOMENTS: Layout(3), COUNTS: Layout(0, items, 1), BIASES: Layout(0, items, 1 + exact)}[purpose]
+
+    def absorb(self, step: Step, shared: Arrays, total: Total) -> Arrays:
+        purpose = step.stage.purpose
+        if purpose == MOMENTS:
+            return self._absorb_moments(total)
+        if purpose == COUNTS:
+            return self.absorb_counts(total)
+        return self._absorb_biases(shared, total) if purpose == BIASES else self._descend(step, shared, total)
+
+    def _absorb_moments(self, total: Total) -> Arrays:
+        """Each user sent (1, mean of x, mean of 2x² - 1)/√3, for ratings x on [-1, 1]."""
+        users, first, second = total.dense * np.sqrt(3)
+        users = max(users, 1)
+        # With few users, fall back on the middle of the scale and a deviation of a quarter of it.
+        trust = 1 / (1 + 3 * (total.noise / users / 0.3) ** 2)
+        mean = np.clip(trust * first / users, -1, 1)
+        variance = 0.25 + trust * ((second / users + 1) / 2 - mean**2 - 0.25)
+        least = min(0.25, max(2 * total.noise / users, 1e-6))
+        half = (self.high - self.low) / 2
+        return {"moments": np.array([users, self.low + half * (1 + mean), half * np.sqrt(np.clip(variance, least, 1))])}
+
+    def _absorb_biases(self, shared: Arrays, total: Total) -> Arrays:
+        evidence = total.table[:, 0]
+        if self.settings.private:
+            # A user's row had length 1, so its scale follows from how much of a typical row is emphasised.
+            count, weight = shared["count"], emphasis(shared["met_count"], shared["count_noise"])
+            gain = (
+                1.2 * shared["met_count"] * weight / np.sqrt(np.sum(count * weight**2) / max(count.sum(), 1e-9) + 1e-9)
+            )
+        else:
+            gain = total.table[:, 1]
+        precision, pull = natural(evidence, gain, total.noise)
+        clear = shared["count"] >= 3 * shared["count_noise"]
+        variance = _bias_variance(precision[clear], pull[clear])
+        return {
+            "earlier_bias": shared["bias"],
+            "bias": (pull / (precision + 1 / variance)).astype(np.float32),
+            "evidence": evidence.astype(np.float32),
+            "gain": gain.astype(np.float32),
+            "bias_variance": np.array([variance]),
+            "evidence_noise": np.array([total.noise]),
+        }
+
+    def _descend(self, step: Step, shared: Arrays, total: Total) -> Arrays:
+        size, private = self.network.size, self.settings.private
+        floor = _FLOOR * total.noise + 1e-3
+        decay = 1 - _DECAY * step.index / step.stage.releases
+        penalty = np.r_[np.full(self.width, _TARGET_PENALTY), np.full(self.columns - self.width, _HISTORY_PENALTY)]
+        table = total.table + shared["vectors"] * (_NOISY_PENALTY * total.noise if private else penalty)
+        changed = adam(shared, "vectors", table, rate=_VECTOR_RATE * decay, step=step.index, floor=floor)
+        changed |= adam(shared, "weights", total.dense[:size], rate=_WEIGHT_RATE * decay, step=step.index, floor=floor)
+        return changed if private else changed | {"loss": total.dense[size] / max(total.dense[size + 1], 1)}
+
+
+def emphasis(met_count: NDArray[np.floating], noise: Floats) -> Floats:
+    """How much of a user's bounded length goes to each item: little to one whose sum would drown in noise anyway."""
+    count = np.maximum(met_count, 0).astype(np.float64)
+    return np.asarray(np.sqrt(count / (count + 0.3 * noise + 1e-9)))
+
+
+def natural(evidence: Floats, gain: Floats, noise: float) -> tuple[Floats, Floats]:
+    """What the sums say of each bias, as a Gaussian's precision and its precision times its mean."""
+    gain = np.maximum(gain, 0)
+    # An exact sum is weighted by its ratings' precisions, so its variance is its gain. A clipped term is smaller.
+    variance = noise**2 + gain * (0.5 if noise else 1) + 1e-9
+    return gain**2 / variance, gain * evidence / variance
+
+
+def _bias_variance(precision: Floats, pull: Floats) -> float:
+    """The prior variance of item biases that makes the sums most likely, held weakly toward a tenth."""
+    informative = precision > 0.05
+    precision, pull = precision[informative], pull[informative]
+    choices = np.geomspace(0.005, 1, 30)
+    fits = [np.sum(pull**2 / (precision + 1 / v) - np.log1p(precision * v)) - 2 * np.log(v / 0.1) ** 2 for v in choices]
+    return float(choices[np.argmax(fits)])
