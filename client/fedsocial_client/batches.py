@@ -1,0 +1,71 @@
+"""From a client's rows to the batches that a model sees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fedsocial_client.graph import Friendships, Rows
+from fedsocial_common.ids import Positions, lottery
+from fedsocial_common.models.batch import Batch, Segments
+
+
+@dataclass(frozen=True)
+class Circle:
+    """Whom each user attends to. With n users here, friend n + k lives elsewhere and has the vector `visitors[k]`."""
+
+    friendships: Friendships
+    visitors: NDArray[np.float32] | None = None
+
+    def doubled(self, users: int) -> "Circle":
+        """For a batch that holds each user twice."""
+        user, friend = self.friendships.user, self.friendships.friend
+        first = np.where(friend < users, friend, friend + users)
+        return Circle(Friendships(np.r_[user, user + users], np.r_[first, friend + users]), self.visitors)
+
+
+def batch_of(items: Segments, vectors: Tensor, features: Tensor, counts: Positions, circle: Circle | None) -> Batch:
+    """A user's own vector is the even mean of their items' vectors, times √n. It needs no state between rounds.
+
+    Visitors come after the users, as users without items.
+    """
+    scale = torch.as_tensor(counts, dtype=vectors.dtype).sqrt()
+    own = items.mean(vectors) * scale[:, None]
+    if circle is None:
+        return Batch(own, scale, items, vectors, features, Segments.none(items.users), items.owner[:0])
+    if circle.visitors is not None:
+        own = torch.cat([own, torch.as_tensor(circle.visitors)])
+        scale = torch.cat([scale, torch.zeros(len(circle.visitors))])
+        items = Segments(items.owner, len(own))
+    friends = Segments(torch.as_tensor(circle.friendships.user), len(own))
+    return Batch(own, scale, items, vectors, features, friends, torch.as_tensor(circle.friendships.friend))
+
+
+@dataclass(frozen=True)
+class Halves:
+    """Each user's rows, dealt into two halves that predict each other, so that no item is attended to in its own
+    prediction. The deal follows from the ids and the round. In the batch, user u's halves are u and users + u."""
+
+    users: int
+    counts: Positions  # [users]
+    user: Positions  # [rows], in the batch's order, as are the next two
+    item: Positions
+    value: Tensor
+    context: Segments
+
+    @classmethod
+    def deal(cls, rows: Rows, salt: int) -> "Halves":
+        second = lottery(rows.key, salt) < 0.5
+        order = np.concatenate([np.flatnonzero(~second), np.flatnonzero(second)])
+        user, value = rows.user[order], torch.as_tensor(rows.value[order], dtype=torch.float32)
+        context = Segments(torch.as_tensor(user + rows.users * second[order]), 2 * rows.users)
+        return cls(rows.users, rows.counts, user, rows.item[order], value, context)
+
+    def batch(self, vectors: Tensor, features: Tensor, circle: Circle | None) -> Batch:
+        return batch_of(self.context, vectors, features, np.tile(self.counts, 2), circle and circle.doubled(self.users))
+
+    def askers(self, embeddings: Tensor) -> Tensor:
+        """From the batch's embeddings to [rows, width]: for each row, that of the half which it is not in."""
+        return self.context.spread(embeddings[: 2 * self.users].roll(self.users, 0))

@@ -1,0 +1,117 @@
+"""The client protects its users, whatever the server asks. Every release is made here."""
+
+import math
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+
+from fedsocial_client.ledger import Ledger
+from fedsocial_common.charter import Charter
+from fedsocial_common.errors import FedsocialError
+from fedsocial_common.messages import Refusal, Request
+from fedsocial_common.privacy import noise
+from fedsocial_common.privacy.accounting import cost_of, epsilon_of, rho_of
+from fedsocial_common.privacy.clipping import UNIT, Contributions, Layout
+from fedsocial_common.privacy.masks import Keyring
+from fedsocial_common.privacy.release import Release, release
+from fedsocial_common.settings import Limits
+
+
+class RefusedError(FedsocialError):
+    """The server gets the `code` alone. The message is for the client's operator."""
+
+    def __init__(self, code: Refusal, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """What only a simulation may do: fix the noise, skip the masks, and have a group of any size."""
+
+    seed: tuple[int, ...] | None
+    masked: bool = False
+
+
+@dataclass
+class Guard:
+    keyring: Keyring
+    clients: Collection[str]
+    limits: Limits
+    ledger: Ledger
+    simulated: Simulated | None = None
+
+    def __post_init__(self) -> None:
+        self._limit = rho_of(epsilon=self.limits.max_epsilon, delta=self.limits.max_delta)
+
+    def admit(self, charter: Charter) -> None:
+        """Refuse a run at its start, not halfway, if it asks for more than the operator allows."""
+        settings = charter.settings
+        if settings.privacy == "paper":
+            raise RefusedError(Refusal.MODE, "The server asks for --privacy paper, which is for simulations only.")
+        if settings.privacy == "secure" and "secure" not in self.limits.allow:
+            raise RefusedError(
+                Refusal.MODE,
+                "The server asks for --privacy secure: exact sums, with no formal guarantee for your users. "
+                "To take part anyway, start this client with --allow secure.",
+            )
+        if ":" in settings.model and settings.model not in self.limits.allow:
+            raise RefusedError(
+                Refusal.MODEL,
+                f"The server asks for the model {settings.model!r}, which is code from outside fedsocial. "
+                "If you trust that code, name it after --allow.",
+            )
+        if settings.private:
+            whole = rho_of(epsilon=settings.epsilon, delta=settings.delta)
+            self._afford(whole * (1 - 1e-12) - self.ledger.entry(charter.run).spent)
+
+    def release(
+        self,
+        charter: Charter,
+        request: Request,
+        digest: Callable[[], bytes],
+        layout: Layout,
+        parts: Iterable[Contributions],
+    ) -> Release:
+        """Check, charge, and only then look at the users' contributions."""
+        self._check(charter, request)
+        rho = deviation = None
+        if request.noise is not None:
+            rho = cost_of(noise=request.noise)
+            deviation = noise.share_of(UNIT * request.noise, group=len(request.group), colluders=self.limits.colluders)
+            if deviation < noise.MIN_DEVIATION:
+                raise RefusedError(Refusal.NOISE, "The server asks for so little noise that rounding would spoil it.")
+            self._afford(rho)
+        self.ledger.charge(charter.run, request.attempt, request.purpose, rho)
+
+        seed = self.simulated and self.simulated.seed and (*self.simulated.seed, request.attempt)
+        masked = self.simulated is None or self.simulated.masked
+        mask = self.keyring.mask(layout.size, request.group, digest()) if masked else None
+        return release(parts, layout, deviation=deviation, source=noise.generator(seed or None), mask=mask)
+
+    def _check(self, charter: Charter, request: Request) -> None:
+        group = set(request.group)
+        if (request.noise is None) == charter.settings.private:
+            raise RefusedError(Refusal.MODE, "The server's request doesn't match the privacy mode that it announced.")
+        if request.attempt <= self.ledger.entry(charter.run).attempt:
+            raise RefusedError(Refusal.ATTEMPT, f"The server repeats attempt {request.attempt}, or goes back to it.")
+        if len(group) < len(request.group) or self.keyring.name not in group or not group.issubset(self.clients):
+            raise RefusedError(Refusal.GROUP, "The server names a group that isn't from this client's roster.")
+        if request.noise is None and self.simulated is None and len(group) < self.limits.colluders + 2:
+            raise RefusedError(
+                Refusal.GROUP,
+                f"An exact sum over {len(group)} clients wouldn't hide this one from the server and "
+                f"--colluders {self.limits.colluders}. That takes {self.limits.colluders + 2} clients.",
+            )
+
+    def _afford(self, rho: float) -> None:
+        spent, delta = self.ledger.spent, self.limits.max_delta
+        if spent + rho > self._limit:
+            needed = math.ceil(100 * epsilon_of(rho=spent + rho, delta=delta)) / 100
+            left = math.floor(100 * epsilon_of(rho=self._limit - spent, delta=delta)) / 100
+            raise RefusedError(
+                Refusal.BUDGET,
+                f"The server's run would bring this kit's users to ε = {needed:g} at δ = {delta:g}, past the limit "
+                f"of {self.limits.max_epsilon:g}; so far ε = {epsilon_of(rho=spent, delta=delta):.2f} is spent. "
+                f"To allow it, start this client with --max-epsilon {needed:g}. Or ask the server's operator for "
+                f"--epsilon {left:g} at most. `fedsocial update` takes in new data at no cost.",
+            )

@@ -1,0 +1,179 @@
+"""What a client does for both rating and ranking: item counts, gradient rounds, and users' embeddings."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Collection, Iterator
+from typing import TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fedsocial_client.batches import Circle, Halves, batch_of
+from fedsocial_client.graph import Friendships, Graph, Rows
+from fedsocial_client.holdings import Holdings
+from fedsocial_client.learners.base import Learner, Visitors
+from fedsocial_common.ids import positions
+from fedsocial_common.models.base import Network
+from fedsocial_common.models.batch import Batch, Segments
+from fedsocial_common.optimiser import adam
+from fedsocial_common.privacy.clipping import Contributions, sum_rows
+from fedsocial_common.records import Interactions
+from fedsocial_common.storage import Arrays
+from fedsocial_common.tasks.items import ItemTask, listed_items
+
+log = logging.getLogger("fedsocial")
+
+T = TypeVar("T", bound=ItemTask)
+
+# Gradients are stretched so far that clipping gives each the same length. No bound then has to fit the data.
+_STRETCH = 1e4
+_TUNING_STEPS, _TUNING_RATE, _TUNING_FLOOR, _TUNING_ROWS = 8, 0.03, 3.0, 200_000
+
+
+class ItemLearner(Learner[T]):
+    def __init__(self, task: T, holdings: Holdings, elsewhere: Collection[str]) -> None:
+        super().__init__(task, holdings, elsewhere)
+        train, valid = holdings.rows, holdings.valid
+        assert isinstance(train, Interactions)
+        assert isinstance(valid, Interactions | None)
+        self.graph = Graph.of(self.users, train, valid, task.charter)
+        self.public_rows, self.public_fit = self.graph.public(self.graph.rows), self.graph.public(self.graph.fit)
+        if outside := int(np.sum(self.graph.catalogued < 0)):
+            log.info("%d items aren't in the catalogue. They stay on this client, which can recommend them.", outside)
+
+    @abstractmethod
+    def valued(self, rows: Rows, shared: Arrays) -> Rows:
+        """Catalogued rows with the value that the model is to predict, each from its user's own rows alone."""
+
+    @abstractmethod
+    def traits(self, shared: Arrays) -> NDArray[np.float32]:
+        """[listed, ...]: what is public of each listed item and isn't trained, such as its popularity."""
+
+    @abstractmethod
+    def messages(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """For some rows, what the item tells the user [rows, width], and the edge's features."""
+
+    @abstractmethod
+    def loss(
+        self, halves: Halves, embeddings: Tensor, traits: Tensor, vectors: Tensor, shared: Arrays
+    ) -> tuple[Tensor, Tensor]:
+        """The sum of the users' losses, and [users, ...] numbers that are released after the weights' gradient."""
+
+    def counts(self, rows: Rows) -> Iterator[Contributions]:
+        for part in rows.chunks():
+            yield Contributions.only_rows(part.users, part.user, part.item, part.counts[part.user, None] ** -0.5)
+
+    def gradients(self, shared: Arrays, salt: int) -> Iterator[Contributions]:
+        rows, traits = listed(self.valued(self.public_fit, shared), shared), self.traits(shared)
+        if self.task.settings.private:
+            yield from (self._each_users_gradient(part, traits, shared, salt) for part in rows.chunks())
+        elif len(rows):
+            yield self._whole_gradient(rows, traits, shared, salt)
+
+    def own_vectors(self, shared: Arrays) -> NDArray[np.float32]:
+        return self.batch(listed(self.valued(self.public_rows, shared), shared), shared, None).own.numpy(force=True)
+
+    def batch(self, rows: Rows, shared: Arrays, circle: Circle | None) -> Batch:
+        """For predictions: each user attends to all their listed `rows`."""
+        value = torch.as_tensor(rows.value, dtype=torch.float32)
+        traits, vectors = (torch.as_tensor(table[rows.item]) for table in (self.traits(shared), shared["vectors"]))
+        items = Segments(torch.as_tensor(rows.user), rows.users)
+        return batch_of(items, *self.messages(value, traits, vectors), rows.counts, circle)
+
+    def circle(self, visitors: Visitors) -> Circle:
+        """The friends on this client, and those elsewhere who shared their vectors."""
+        hosts = positions(visitors.users, self.users)
+        if not (hosts >= 0).any():
+            return Circle(self.friendships)
+        user = np.r_[self.friendships.user, hosts[hosts >= 0]]
+        friend = np.r_[self.friendships.friend, len(self.users) + np.flatnonzero(hosts >= 0)]
+        order = np.argsort(user, kind="stable")
+        return Circle(Friendships(user[order], friend[order]), visitors.vectors)
+
+    def social_network(self, rows: Rows, shared: Arrays, circle: Circle) -> tuple[Network, Tensor]:
+        """The whole model. If the federation left friends out, it is trained a little further here, with them."""
+        network, start = self.task.network.with_friends(shared["weights"])
+        if not (self.task.settings.private and len(circle.friendships) and len(rows) and network.size):
+            return network, torch.tensor(start)
+        if len(rows) > _TUNING_ROWS:
+            rows, circle = _first_users(rows, circle, int(rows.user[_TUNING_ROWS]) + 1)
+        traits, state = self.traits(shared), {"weights": start}
+        for step in range(_TUNING_STEPS):
+            halves, weights = Halves.deal(rows, step), torch.tensor(state["weights"], requires_grad=True)
+            vectors = torch.as_tensor(shared["vectors"][halves.item])
+            loss, _ = self._objective(network, weights, halves, traits, vectors, shared, circle)
+            gradient = np.nan_to_num(gradients_of(loss, weights)[0].double().numpy(force=True), posinf=0, neginf=0)
+            state = adam(state, "weights", gradient, rate=_TUNING_RATE, step=step, floor=_TUNING_FLOOR)
+        return network, torch.tensor(state["weights"])
+
+    def embeddings(
+        self, network: Network, weights: Tensor, rows: Rows, shared: Arrays, circle: Circle
+    ) -> NDArray[np.float64]:
+        """[users + 1, width]. The last is for a user unheard of."""
+        embeddings = network.embed(weights, self.batch(rows, shared, circle))[: rows.users].numpy(force=True)
+        return np.pad(np.nan_to_num(embeddings, posinf=0, neginf=0), ((0, 1), (0, 0))).astype(np.float64)
+
+    def _each_users_gradient(self, rows: Rows, traits: NDArray[np.float32], shared: Arrays, salt: int) -> Contributions:
+        """Each user gets a copy of the weights and of their items' vectors, so one backward pass keeps them apart."""
+        halves = Halves.deal(rows, salt)
+        vectors = torch.as_tensor(shared["vectors"][halves.item]).requires_grad_()
+        weights = torch.as_tensor(shared["weights"]).expand(rows.users, -1).requires_grad_()
+        loss, more = self._objective(self.task.network, weights.repeat(2, 1), halves, traits, vectors, shared, None)
+        by_weights, by_vectors = gradients_of(_STRETCH * loss, weights, vectors)
+        dense = torch.cat([by_weights, _STRETCH * more], dim=1)
+        return Contributions(dense.numpy(force=True), halves.user, halves.item, by_vectors.numpy(force=True))
+
+    def _whole_gradient(self, rows: Rows, traits: NDArray[np.float32], shared: Arrays, salt: int) -> Contributions:
+        """Exact sums need no clipping, so users may attend to friends, and the client contributes as one."""
+        halves = Halves.deal(rows, salt)
+        vectors = torch.as_tensor(shared["vectors"][halves.item]).requires_grad_()
+        weights = torch.tensor(shared["weights"], requires_grad=True)
+        loss, more = self._objective(
+            self.task.network, weights, halves, traits, vectors, shared, Circle(self.friendships)
+        )
+        by_weights, by_vectors = gradients_of(loss, weights, vectors)
+        dense = torch.cat([by_weights, more.sum(dim=0), loss.detach()[None], torch.tensor([len(rows)])])
+        table = sum_rows(halves.item, by_vectors.numpy(force=True), listed_items(shared))
+        return Contributions(
+            dense[None].numpy(force=True), np.zeros(len(table), np.int64), np.arange(len(table)), table
+        )
+
+    def _objective(
+        self,
+        network: Network,
+        weights: Tensor,
+        halves: Halves,
+        traits: NDArray[np.float32],
+        vectors: Tensor,
+        shared: Arrays,
+        circle: Circle | None,
+    ) -> tuple[Tensor, Tensor]:
+        row_traits = torch.as_tensor(traits[halves.item])
+        batch = halves.batch(*self.messages(halves.value, row_traits, vectors), circle)
+        return self.loss(halves, network.embed(weights, batch), row_traits, vectors, shared)
+
+
+def listed(rows: Rows, shared: Arrays) -> Rows:
+    """The catalogued rows whose items have vectors, with the items as positions in that short list."""
+    kept = rows.where(shared["listed"][rows.item])
+    return Rows(
+        kept.users, kept.user, np.searchsorted(np.flatnonzero(shared["listed"]), kept.item), kept.value, kept.key
+    )
+
+
+def gradients_of(loss: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+    """Zero for an input that the model doesn't use."""
+    if not loss.requires_grad:
+        return tuple(torch.zeros_like(tensor) for tensor in inputs)
+    return torch.autograd.grad(loss, inputs, materialize_grads=True)
+
+
+def _first_users(rows: Rows, circle: Circle, users: int) -> tuple[Rows, Circle]:
+    """A sample that is quick to train on, with the friendships inside it."""
+    kept, links = rows.where(rows.user < users), circle.friendships
+    inside = (links.user < users) & ((links.friend < users) | (links.friend >= rows.users))
+    friend = np.where(links.friend < users, links.friend, links.friend - rows.users + users)
+    sample = Circle(Friendships(links.user[inside], friend[inside]), circle.visitors)
+    return Rows(users, kept.user, kept.item, kept.value, kept.key), sample

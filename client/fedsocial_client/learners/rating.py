@@ -1,0 +1,159 @@
+"""What each user contributes to the releases of the rating task."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fedsocial_client.batches import Halves
+from fedsocial_client.graph import Floats, Rows
+from fedsocial_client.holdings import Holdings, Observed
+from fedsocial_client.learners.base import Outcome, Personal
+from fedsocial_client.learners.items import ItemLearner, listed
+from fedsocial_client.personal.baseline import Baseline
+from fedsocial_client.personal.factors import least_squares, matrix
+from fedsocial_client.personal.rating import Federated, Part, personal_ratings, popularity
+from fedsocial_common.plan import GRADIENTS
+from fedsocial_common.privacy.clipping import Contributions
+from fedsocial_common.records import Interactions
+from fedsocial_common.storage import Arrays
+from fedsocial_common.tasks.items import COUNTS
+from fedsocial_common.tasks.rating import BIASES, MOMENTS, PUBLIC_TRAITS, Rating, emphasis
+
+log = logging.getLogger("fedsocial")
+
+_USER_RIDGE, _VECTOR_RIDGE = 6.0, 12.0
+_LARGEST_RESIDUAL = 3.5  # so that one odd rating doesn't take up all of a user's bounded length
+_PRECISION = 1.6  # of a residual in standard units, once both biases are gone
+
+
+class RatingLearner(ItemLearner[Rating]):
+    def __init__(self, task: Rating, holdings: Holdings, elsewhere: Collection[str]) -> None:
+        valid = holdings.valid and _on_scale(holdings.valid, task)
+        super().__init__(task, replace(holdings, rows=_on_scale(holdings.rows, task), valid=valid), elsewhere)
+
+    @staticmethod
+    def suits(holdings: Holdings) -> bool:
+        tables = filter(None, (holdings.rows, holdings.valid))
+        return all(isinstance(rows, Interactions) and rows.ratings is not None for rows in tables)
+
+    def contributions(self, purpose: str, shared: Arrays, salt: int) -> Iterable[Contributions]:
+        if purpose == GRADIENTS:
+            return self.gradients(shared, salt)
+        if purpose == COUNTS:
+            return self.counts(self.public_rows)
+        return self._moments() if purpose == MOMENTS else self._biases(shared)
+
+    def valued(self, rows: Rows, shared: Arrays) -> Rows:
+        """What the item's bias leaves of a rating, less the user's bias as their other ratings have it."""
+        _, mean, deviation = shared["moments"]
+        left = (rows.value - mean) / deviation - shared["bias"][rows.item]
+        return rows.valued(left - (rows.total(left)[rows.user] - left) / (rows.counts[rows.user] - 1 + _USER_RIDGE))
+
+    def traits(self, shared: Arrays) -> NDArray[np.float32]:
+        chosen = np.flatnonzero(shared["listed"])
+        return _traits(shared["bias"][chosen], popularity(shared["count"][chosen], shared["count"][chosen]))
+
+    def messages(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        told = value[:, None] * self._targets(traits, vectors)
+        features = torch.cat([value[:, None], value[:, None].abs(), traits * 4], dim=1)
+        return told + vectors[:, self.task.width :] if self.task.width else told, features
+
+    def loss(
+        self, halves: Halves, embeddings: Tensor, traits: Tensor, vectors: Tensor, shared: Arrays
+    ) -> tuple[Tensor, Tensor]:
+        errors = (halves.askers(embeddings) * self._targets(traits, vectors)).sum(dim=1) - halves.value
+        return errors.square().sum() / 2, torch.zeros(halves.users, 0)
+
+    def own_part(self, shared: Arrays, took_part: Collection[str]) -> Arrays:
+        rows = self.public_rows.where(np.full(len(self.public_rows), BIASES in took_part))
+        items, place = np.unique(rows.item, return_inverse=True)
+        terms = self._bias_terms(rows, shared | {"bias": shared["earlier_bias"]})
+        evidence, gain = (np.bincount(place, term, len(items)).astype(np.float32) for term in terms)
+        return {"items": items, "evidence": evidence, "gain": gain}
+
+    def personalise(self, outcome: Outcome) -> Personal:
+        shared, circle, graph = outcome.shared, self.circle(outcome.visitors), self.graph
+        network, weights = self.social_network(listed(self.valued(self.public_fit, shared), shared), shared, circle)
+        chosen, known = np.flatnonzero(shared["listed"]), graph.catalogued >= 0
+
+        def targets(given: Arrays) -> NDArray[np.float32]:
+            """[catalogue + 1, traits], which is zero for an item that isn't listed."""
+            table = np.zeros((len(given["listed"]) + 1, self.task.traits), np.float32)
+            table[chosen] = np.hstack([self.traits(given), given["vectors"][:, : self.task.width]])
+            return table
+
+        def parts(residuals: Rows, baseline: Baseline) -> list[Part]:
+            # The shared bias holds this client's held-out rows. The client's own estimate doesn't.
+            local = shared | {"bias": shared["bias"].copy()}
+            local["bias"][graph.catalogued[known]] = baseline.items[known, 1]
+            items = targets(local)[graph.catalogued].astype(np.float64)
+            attended = self.embeddings(network, weights, listed(graph.public(residuals), local), local, circle)
+            return [
+                Part(attended, items, start=0.5 if self.task.settings.private else 0.8),
+                _user_vectors(residuals, items),
+            ]
+
+        return personal_ratings(graph, self.friendships, self.task, Federated(outcome, targets(shared), parts))
+
+    def alone(self) -> Personal:
+        return personal_ratings(self.graph, self.friendships, self.task, None)
+
+    def _targets(self, traits: Tensor, vectors: Tensor) -> Tensor:
+        return torch.cat([traits, vectors[:, : self.task.width]], dim=1)
+
+    def _moments(self) -> Iterator[Contributions]:
+        for rows in self.graph.rows.chunks():
+            x = 2 * (rows.value - self.task.low) / (self.task.high - self.task.low) - 1
+            sums = np.stack([rows.counts, rows.total(x), rows.total(2 * x**2 - 1)], axis=1)
+            yield Contributions.only_dense(sums / rows.counts[:, None] / np.sqrt(3))
+
+    def _biases(self, shared: Arrays) -> Iterator[Contributions]:
+        # A private release has no room for the gains, which the server works out from the counts.
+        columns = 1 if self.task.settings.private else 2
+        for rows in self.public_rows.chunks():
+            terms = np.stack(self._bias_terms(rows, shared)[:columns], axis=1)
+            yield Contributions.only_rows(rows.users, rows.user, rows.item, terms)
+
+    def _bias_terms(self, rows: Rows, shared: Arrays) -> tuple[Floats, Floats]:
+        """For each row, a gain times what it says of the item's bias, and that gain."""
+        said = self.valued(rows, shared).value + shared["bias"][rows.item]
+        if not self.task.settings.private:
+            return _PRECISION * said, np.full(len(rows), _PRECISION)
+        weight = emphasis(shared["met_count"][rows.item], shared["count_noise"])
+        said = np.clip(said, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+        gain = weight / np.sqrt(rows.total((weight * said) ** 2) + 1e-3)[rows.user]
+        return gain * said, gain
+
+
+def _traits(bias: NDArray[np.floating], popular: Floats) -> NDArray[np.float32]:
+    """Scaled so that, with W_h = I, the model starts near a ridge regression of a user's residuals on them."""
+    return np.stack([0.5 * bias, 0.12 * popular], axis=1).astype(np.float32)
+
+
+def _user_vectors(residuals: Rows, items: Floats) -> Part:
+    """Each user's own least-squares fit to the shared item vectors."""
+    vectors = items[:, PUBLIC_TRAITS:]
+    size = np.sum(vectors**2, axis=1)[residuals.item]
+    ridge = _VECTOR_RIDGE * size.sum() / max(np.count_nonzero(size), 1) + 1e-9
+    fitted = least_squares(matrix(residuals, residuals.value, len(items)), vectors, ridge)
+    return Part(np.pad(fitted, ((0, 1), (PUBLIC_TRAITS, 0))), items, start=0.0)
+
+
+def _on_scale(table: Observed, task: Rating) -> Observed:
+    """A deployed client learns the scale on joining. If it left over an odd rating, the server would learn of it."""
+    if not isinstance(table, Interactions) or table.ratings is None:
+        return table
+    off = (table.ratings < task.low) | (table.ratings > task.high)
+    if not off.any():
+        return table
+    log.warning(
+        "%d ratings, such as %g, are off the run's scale of %g to %g, and are left out. "
+        "`fedsocial client --check` names the file and line.",
+        *(off.sum(), table.ratings[off][0], task.low, task.high),
+    )
+    return table.take(~off)

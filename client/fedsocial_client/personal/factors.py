@@ -1,0 +1,44 @@
+"""Vectors that a client fits by itself, to what the other parts of its model leave unexplained."""
+
+import numpy as np
+import scipy.sparse
+
+from fedsocial_client.graph import Floats, Rows
+
+_FEWEST_ROWS = 5  # of an item that gets a local vector
+_WIDTH, _SWEEPS = 8, 6
+_RIDGE, _WEIGHING_RIDGE = 10.0, 6.0
+
+
+def matrix(rows: Rows, values: Floats, items: int) -> scipy.sparse.csr_array:
+    """[users, items]."""
+    return scipy.sparse.csr_array((values, rows.item, np.r_[0, np.cumsum(rows.counts)]), (rows.users, items))
+
+
+def least_squares(targets: scipy.sparse.csr_array, vectors: Floats, ridge: float) -> Floats:
+    """For each row of `targets`, the vector whose products with `vectors` best fit the entries that it has."""
+    width = vectors.shape[1]
+    present = scipy.sparse.csr_array((np.ones(targets.nnz), targets.indices, targets.indptr), targets.shape)
+    grams = present @ (vectors[:, :, None] * vectors[:, None, :]).reshape(len(vectors), width**2)
+    grams = np.asarray(grams).reshape(targets.shape[0], width, width) + ridge * np.eye(width)
+    return np.asarray(np.linalg.solve(grams, (targets @ vectors)[..., None])[..., 0], np.float64)
+
+
+def local_factors(rows: Rows, items: int, seed: int) -> tuple[Floats, Floats]:
+    """User and item vectors by alternating least squares on `rows.value`."""
+    common = np.flatnonzero(np.bincount(rows.item, minlength=items) >= _FEWEST_ROWS)
+    by_user = matrix(rows, rows.value, items)[:, common]
+    by_item = by_user.T.tocsr()
+    fitted = np.random.default_rng(seed).standard_normal((len(common), _WIDTH)) / 3
+    for _ in range(_SWEEPS):
+        fitted = least_squares(by_item, least_squares(by_user, fitted, _RIDGE), _RIDGE)
+    vectors = np.zeros((items, _WIDTH))
+    vectors[common] = fitted
+    return least_squares(by_user, fitted, _RIDGE), vectors
+
+
+def weigh(parts: Floats, target: Floats, start: Floats) -> Floats:
+    """Weights for `parts` [rows, parts] that fit held-out rows, and stay near `start` when those are few."""
+    ridge = _WEIGHING_RIDGE * np.eye(len(start))
+    weights = start + np.linalg.solve(parts.T @ parts + ridge, parts.T @ (target - parts @ start))
+    return np.clip(weights, 0, 2)

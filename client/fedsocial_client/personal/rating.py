@@ -1,0 +1,125 @@
+"""The personal stage for ratings: a baseline, then vectors on what it leaves, weighed on held-out rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from fedsocial_client.graph import Floats, Friendships, Graph, Rows
+from fedsocial_client.learners.base import Outcome, Personal
+from fedsocial_client.metrics import rating_tally
+from fedsocial_client.personal.baseline import Baseline, fit_baseline
+from fedsocial_client.personal.biases import Prior
+from fedsocial_client.personal.factors import local_factors, matrix, weigh
+from fedsocial_client.recommender import ItemTable, Recommender
+from fedsocial_common.ids import as_names, lottery
+from fedsocial_common.tasks.rating import Rating, natural
+
+
+@dataclass(frozen=True)
+class Part:
+    """Adds `users @ items.T` to the baseline, with the weight `start` until held-out rows say otherwise."""
+
+    users: Floats  # [users + 1, width]
+    items: Floats  # [own items, width]
+    start: float
+
+    def on(self, rows: Rows) -> Floats:
+        return np.asarray(np.einsum("ij,ij->i", self.users[rows.user], self.items[rows.item]))
+
+
+@dataclass(frozen=True)
+class Federated:
+    """`parts` fits users to the baseline's residuals. All its parts have the same items, whose table is `targets`."""
+
+    outcome: Outcome
+    targets: NDArray[np.floating]
+    parts: Callable[[Rows, Baseline], list[Part]]
+
+
+def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, federated: Federated | None) -> Personal:
+    """With nothing `federated`, this is the client alone: the same model on its own rows."""
+    if federated is None:
+        mean, deviation = _own_moments(graph.rows, task)
+        table = ItemTable(as_names([]), np.array([[1, 0, 0, 1]], np.float32))
+        popular = np.zeros(len(graph.items))
+        prior = Prior(popular, popular, variance=None)
+    else:
+        _, mean, deviation = federated.outcome.shared["moments"]
+        table = _table(task, federated)
+        prior, popular = _others_evidence(graph, federated.outcome), table.factors[graph.catalogued, 2].astype(float)
+
+    def fit(rows: Rows) -> tuple[Part, list[Part]]:
+        baseline = fit_baseline(rows.valued((rows.value - mean) / deviation), prior, popular, friendships)
+        residuals = rows.valued(baseline.errors)
+        shared = [] if federated is None else federated.parts(residuals, baseline)
+        users, items = local_factors(residuals, len(graph.items), task.settings.seed or 0)
+        local = Part(np.pad(users, ((0, 1), (0, 0))), items, start=0.0 if shared else 0.3)
+        return Part(baseline.users, baseline.items, start=1.0), [*shared, local]
+
+    base, parts = fit(graph.fit)
+    held, start = graph.held, np.array([part.start for part in parts])
+    extras, left = np.stack([part.on(held) for part in parts], axis=1), (held.value - mean) / deviation - base.on(held)
+    # Each half of the held-out rows is scored with weights from the other half.
+    half, added = lottery(held.key, 0) < 0.5, np.zeros(len(held))
+    for side in (half, ~half):
+        added[side] = extras[side] @ weigh(extras[~side], left[~side], start)
+    tally = rating_tally(np.clip(mean + deviation * (base.on(held) + added), task.low, task.high), held.value)
+
+    weights = weigh(extras, left, start)
+    if graph.fit is not graph.rows:
+        base, parts = fit(graph.rows)
+    *shared_users, local_users = (weight * part.users for weight, part in zip(weights, parts, strict=True))
+    users = deviation * np.hstack([base.users, *([sum(shared_users)] if shared_users else []), local_users])
+    users[:, 0] += mean
+    items = np.hstack([base.items, *(part.items for part in parts[:-1][:1]), parts[-1].items])
+    model = Recommender(
+        table=table,
+        users=graph.users,
+        user_factors=users.astype(np.float32),
+        items=graph.items,
+        item_factors=items.astype(np.float32),
+        catalogued=graph.catalogued if federated else np.full(len(graph.items), -1),
+        history=matrix(graph.rows, graph.rows.value, len(graph.items)),
+        trust=scipy.sparse.csr_array((len(graph.users), len(graph.users))),
+        limits=(task.low, task.high),
+    )
+    return Personal(model, tally)
+
+
+def popularity(count: NDArray[np.floating], among: NDArray[np.floating]) -> Floats:
+    """The log of a count, in standard units of the items that people have."""
+    weight = np.maximum(among, 0).astype(np.float64) + 1e-9
+    logs = np.log(0.1 + weight)
+    centre = np.average(logs, weights=weight)
+    spread = np.sqrt(np.average((logs - centre) ** 2, weights=weight) + 0.01)
+    return np.asarray((np.log(0.1 + np.maximum(count, 0)) - centre) / spread, np.float64)
+
+
+def _own_moments(rows: Rows, task: Rating) -> tuple[float, float]:
+    # The scale's two ends count as ratings, so that a client with one rating, or none, has a deviation too.
+    values = np.r_[rows.value, task.low, task.high]
+    return float(values.mean()), float(values.std())
+
+
+def _table(task: Rating, federated: Federated) -> ItemTable:
+    shared = federated.outcome.shared
+    precision, _ = natural(shared["evidence"], shared["gain"], float(shared["evidence_noise"][0]))
+    doubt = 1 / (1 + precision * shared["bias_variance"])
+    traits = [np.r_[shared["bias"], 0], popularity(np.r_[shared["count"], 0], shared["count"]), np.r_[doubt, 1]]
+    factors = np.column_stack([np.ones(len(doubt) + 1), *traits, federated.targets]).astype(np.float32)
+    return ItemTable(task.charter.catalogue, factors)
+
+
+def _others_evidence(graph: Graph, outcome: Outcome) -> Prior:
+    """The sums less this client's own part, so that its rows count once and its held-out rows not at all."""
+    shared, own = outcome.shared, outcome.own
+    sums = []
+    for name in ("evidence", "gain"):
+        others = np.r_[shared[name], 0].astype(np.float64)
+        others[own["items"]] -= own[name]
+        sums.append(others[graph.catalogued])
+    precision, pull = natural(sums[0], sums[1], float(shared["evidence_noise"][0]))
+    return Prior(precision, pull, float(shared["bias_variance"][0]))
