@@ -1,0 +1,23 @@
+import argparse
+import logging
+import sys
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, metavar="RUN", help="keep the data, kits and run folders here")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from fedsocial.demo import CLIENTS, run_demo
+    from fedsocial.runs import FinishedRun
+    from fedsocial_common.tables import write_table
+
+    with nullcontext(arguments.out) if arguments.out else tempfile.TemporaryDirectory() as folder:
+        run_demo(Path(folder))
+        finished = FinishedRun(Path(folder) / CLIENTS[0])
+        user = finished.population.users()[0]
+        logging.getLogger("fedsocial").info("\nWhat %s recommends to %s:", CLIENTS[0], user)
+        write_table(sys.stdout, finished.recommend([user], 5), "csv")

@@ -1,0 +1,18 @@
+import argparse
+import sys
+from pathlib import Path
+
+from fedsocial import flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_run(parser)
+    parser.add_argument("questions", type=Path, metavar="FILE", help="user and item; for classification, user")
+    flags.add_format(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from fedsocial.runs import FinishedRun
+    from fedsocial_common.tables import write_table
+
+    write_table(sys.stdout, FinishedRun(arguments.folder).predict(arguments.questions), arguments.format)

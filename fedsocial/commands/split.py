@@ -1,0 +1,26 @@
+import argparse
+import logging
+
+from fedsocial import flags
+from fedsocial_common.settings import DataFiles, Simulation
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_data(parser)
+    flags.add_out(parser, "FOLDER")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="another seed divides the users otherwise")
+    flags.add_settings(parser, DataFiles, Simulation)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    given = flags.given_settings(arguments)
+    from fedsocial import inputs
+    from fedsocial.partition import write_split
+
+    data, given = inputs.locate(arguments.data, given)
+    whole = inputs.read_holdings(data, given, task=given.get("task"))
+    write_split(whole, Simulation.pick(given), arguments.seed, arguments.out)
+    logging.getLogger("fedsocial").info(
+        "Wrote a folder for each client into %s. Its catalogue.txt is derived from DATA, which ε doesn't cover.",
+        arguments.out,
+    )

@@ -1,0 +1,85 @@
+"""From the user's files and settings to a client's tables and a run's charter."""
+
+import logging
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedsocial_client.holdings import Holdings
+from fedsocial_common import datasets, tables
+from fedsocial_common.charter import Charter
+from fedsocial_common.errors import InputError
+from fedsocial_common.ids import Names, as_names
+from fedsocial_common.records import Interactions, Labels
+from fedsocial_common.settings import DataFiles, PublicFiles, Training
+
+log = logging.getLogger("fedsocial")
+
+Given = Mapping[str, Any]
+_TABLES = ("friends", "features", "valid")
+
+
+def locate(data: tables.Source, given: Given) -> tuple[tables.Source, dict[str, Any]]:
+    """A built-in set brings its own friends and task. A file of the same name comes first."""
+    if not isinstance(data, str) or data not in datasets.DATASETS or Path(data).is_file():
+        return data, dict(given)
+    fetched = datasets.fetch(data)
+    return fetched.data, {"friends": fetched.friends, "task": fetched.task, **given}
+
+
+def read_holdings(data: tables.Source, given: Given, *, task: str | None) -> Holdings:
+    """The tables in `given` may be data frames, which no setting can hold."""
+    sources = {name: given.get(name) for name in _TABLES}
+    if task is not None and (sources["features"] is None) == (task == "classification"):
+        raise InputError("--features and --task classification go together: give both or neither.")
+    catalogue = given.get("catalogue") if task == "classification" else None
+    return Holdings.read(
+        data,
+        task=task,
+        friends=sources["friends"],
+        features=sources["features"],
+        valid=sources["valid"],
+        columns=DataFiles.pick({"columns": given.get("columns")}).columns,
+        scale=Training.pick(given).scale,
+        labels=None if catalogue is None else tables.read_names(catalogue),
+    )
+
+
+def draw_up(given: Given, whole: Holdings | None = None) -> Charter:
+    """A new run's charter. A simulation, which has the `whole` data, derives from it what wasn't given."""
+    settings, files = Training.pick(given), PublicFiles.pick(given)
+    derived = []
+    if files.catalogue is not None:
+        catalogue = tables.read_names(files.catalogue)
+    elif whole is None:
+        raise InputError(
+            "A server needs --catalogue FILE: the public list of item ids, or of labels, one on each line."
+        )
+    else:
+        catalogue = catalogue_of(whole)
+        derived.append("catalogue")
+    rows = whole and whole.rows
+    if settings.scale is None and isinstance(rows, Interactions) and rows.ratings is not None:
+        if rows.ratings.min() == rows.ratings.max():
+            raise InputError("All the ratings are the same. For plays, clicks or purchases, use --task ranking.")
+        settings = settings.model_copy(update={"scale": (float(rows.ratings.min()), float(rows.ratings.max()))})
+        derived.append("scale")
+    if isinstance(rows, Labels) and "multi_label" not in given and len(rows.users) > len(rows.users.names):
+        settings = settings.model_copy(update={"multi_label": True})
+    if derived and settings.private:
+        log.info(
+            "Derived the %s from DATA, which ε doesn't cover. For real use, give %s.",
+            *(" and the ".join(derived), " and ".join(f"--{name}" for name in derived)),
+        )
+    return Charter(secrets.token_hex(16), settings, catalogue, _feature_names(files, whole))
+
+
+def catalogue_of(whole: Holdings) -> Names:
+    return whole.rows.labels.names if isinstance(whole.rows, Labels) else whole.rows.items.names
+
+
+def _feature_names(files: PublicFiles, whole: Holdings | None) -> Names:
+    if files.feature_names is not None:
+        return tables.read_names(files.feature_names)
+    return whole.features.columns if whole and whole.features else as_names([])

@@ -1,0 +1,158 @@
+"""A whole federation in this process: the real apps, on the in-process grid."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid
+
+from fedsocial import inputs
+from fedsocial.evaluation import evaluate, read_test
+from fedsocial.local_grid import LocalGrid
+from fedsocial.partition import divide
+from fedsocial.population import Population
+from fedsocial_client.app import answer, client_app
+from fedsocial_client.guard import Guard, Simulated
+from fedsocial_client.holdings import Holdings, Observed, fingerprint
+from fedsocial_client.learners.base import Outcome
+from fedsocial_client.ledger import Ledger
+from fedsocial_client.metrics import scores
+from fedsocial_client.outcomes import write_outcomes
+from fedsocial_client.predictors import Predictor, write_models
+from fedsocial_client.site import Site
+from fedsocial_common import storage, tables
+from fedsocial_common.charter import Charter
+from fedsocial_common.flower import run_server_app
+from fedsocial_common.privacy.masks import Keyring
+from fedsocial_common.run_folder import RunFolder
+from fedsocial_common.settings import Limits, Sharing, Simulation, Training
+from fedsocial_common.summary import Summary, gain
+from fedsocial_common.tasks.base import Task
+from fedsocial_common.tasks.registry import task_for
+from fedsocial_server.app import Federation, server_app
+
+log = logging.getLogger("fedsocial")
+
+_ROSTER = "simulation"
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """All that a simulation is made from."""
+
+    charter: Charter
+    whole: Holdings
+    test: Observed | None
+    simulation: Simulation
+    sharing: Sharing
+
+    @classmethod
+    def read(cls, data: tables.Source, test: tables.Source | float | None, given: inputs.Given) -> "Scenario":
+        data, given = inputs.locate(data, given)
+        settings = Training.pick(given)
+        whole = inputs.read_holdings(data, given, task=settings.task)
+        charter = inputs.draw_up(given, whole)
+        whole, held = read_test(test, whole, given)
+        return cls(charter, whole, held, Simulation.pick(given), Sharing.pick(given))
+
+    def inputs(self) -> dict[str, object]:
+        return {
+            "role": "simulation",
+            "--clients": self.simulation.clients,
+            "--partition": self.simulation.partition,
+            "--share-with-friends": self.sharing.share_with_friends,
+            "--test": fingerprint(self.test),
+            **self.whole.fingerprints(),
+        }
+
+
+@dataclass(frozen=True)
+class Result:
+    summary: Summary
+    models: dict[str, Predictor]
+    outcomes: dict[str, Outcome]
+
+
+def simulate_into(out: Path, scenario: Scenario) -> Summary:
+    """A finished run is left as it is. One that was cut short starts again."""
+    task_for(scenario.charter)  # settings that don't go together are refused before the folder is claimed
+    with RunFolder(out).held() as folder:
+        folder.claim(scenario.charter, scenario.inputs())
+        if folder.summary.exists():
+            log.info("%s already holds this run.", out)
+            return storage.read_json(folder.summary)
+        result = simulate(scenario)
+        write_outcomes(folder.shared, result.outcomes, {})
+        write_models(folder.models, result.models)
+        storage.write_json(folder.summary, result.summary)
+        return result.summary
+
+
+def simulate(scenario: Scenario) -> Result:
+    task = task_for(scenario.charter)
+    parts = divide(scenario.whole, scenario.simulation, task.settings.seed or 0)
+    log.info("Simulating %d clients with %s rows.", len(parts), f"{len(scenario.whole.rows.users):,}")
+    sites = simulated_sites(task, parts, shares_with_friends=scenario.sharing.share_with_friends)
+    return _personal_stage(sites, federate(task, sites).summary(), scenario.test)
+
+
+def simulated_sites(
+    task: Task, parts: Mapping[str, Holdings], *, shares_with_friends: bool = False, masked: bool = False
+) -> dict[str, Site]:
+    """Clients that allow just what the run asks for, each with a ledger of its own that isn't kept."""
+    settings, keyrings = task.settings, Keyring.for_simulation(parts)
+    limits = Limits(max_epsilon=settings.epsilon, max_delta=settings.delta, allow=("secure", settings.model))
+    sites = {}
+    for number, (name, holdings) in enumerate(parts.items()):
+        simulated = Simulated(None if settings.seed is None else (settings.seed, number), masked)
+        guard = Guard(keyrings[name], parts.keys(), limits, Ledger(), simulated)
+        sites[name] = Site(guard, _ROSTER, holdings, shares_with_friends, task=task)
+    return sites
+
+
+def federate(
+    task: Task, sites: Mapping[str, Site], make_grid: Callable[[Mapping[str, ClientApp]], Grid] = LocalGrid
+) -> Federation:
+    """Run the server's app and the sites' apps to the end."""
+    federation = Federation(task, sites.keys(), _ROSTER)
+    grid = make_grid({name: _app(site) for name, site in sites.items()})
+    run_server_app(server_app(lambda grid, _: federation.run(grid)), grid)
+    return federation
+
+
+def _app(site: Site) -> ClientApp:
+    def respond(message: Message, _: Context) -> RecordDict:
+        content = answer(site, message)
+        if site.failure is not None:
+            raise site.failure
+        return content
+
+    return client_app(respond)
+
+
+def _personal_stage(sites: dict[str, Site], summary: Summary, test: Observed | None) -> Result:
+    log.info("Fitting each client's personal model, and for comparison one on its data alone.")
+    outcomes, joined, alone = {}, {}, {}
+    for name in list(sites):
+        site = sites.pop(name)
+        assert site.learner and site.outcome
+        outcomes[name], joined[name], alone[name] = (
+            site.outcome,
+            site.learner.personalise(site.outcome),
+            site.learner.alone(),
+        )
+    models = {name: personal.model for name, personal in joined.items()}
+    if test is None:
+        both = [scores(personal.held_out for personal in each.values()) for each in (joined, alone)]
+    else:
+        both = [evaluate(Population({name: each[name].model for name in each}), test) for each in (joined, alone)]
+    clients = {}
+    for name in joined:
+        own, own_alone = scores([joined[name].held_out]), scores([alone[name].held_out])
+        clients[name] = {"held_out": own, "alone": own_alone, "gain": gain(own, own_alone) if own else None}
+    measured_on = "the clients' held-out rows" if test is None else "the test rows"
+    figures = {"measured_on": measured_on, "test": both[0], "alone": both[1], "clients": clients}
+    return Result(summary | figures, models, outcomes)
