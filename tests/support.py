@@ -1,0 +1,40 @@
+"""What many tests need: small federations in this process, and the command as a process."""
+
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fedsocial import inputs
+from fedsocial.generated import SCALE, social_ratings
+from fedsocial.simulation import Scenario
+from fedsocial_common.settings import Sharing, Simulation
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+needs_shared_data = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="the real data sets aren't here")
+
+
+def small_ratings(seed=0, users=150, items=60):
+    return social_ratings(users=users, items=items, ratings_each=10, friends_each=4, seed=seed)
+
+
+def scenario(whole=None, test=None, **given):
+    """A simulation of generated ratings, with settings as keywords."""
+    given = {"seed": 0, "clients": 3, "scale": SCALE, "rounds": 3} | given
+    whole = whole or small_ratings()
+    return Scenario(inputs.draw_up(given, whole), whole, test, Simulation.pick(given), Sharing.pick(given))
+
+
+def command(*words):
+    return [sys.executable, "-m", "fedsocial", *map(str, words)]
+
+
+def run(*words, timeout=180):
+    return subprocess.run(command(*words), capture_output=True, text=True, timeout=timeout, check=False)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
