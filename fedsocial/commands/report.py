@@ -1,0 +1,15 @@
+import argparse
+import logging
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folders", nargs="+", type=Path, metavar="RUN", help="the folder of a run, a sweep or an audit")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.html", help="the page to write")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from fedsocial.report import write_report
+
+    write_report(arguments.folders, arguments.out)
+    logging.getLogger("fedsocial").info("Wrote %s.", arguments.out)
