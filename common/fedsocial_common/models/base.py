@@ -1,5 +1,6 @@
 """What a model is, and its weights as the one flat vector that the server holds."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from fedsocial_common.models.batch import Batch
+from fedsocial_common.models.batch import Batch, Segments
 from fedsocial_common.settings import Training
 
 
@@ -20,7 +21,7 @@ class Model(nn.Module):
     """
 
     # True promises that `forward` also works when each parameter has a leading axis with a copy for each user.
-    # One backward pass then gives every user's own gradient.
+    # One pass then gives every user's own gradient. Otherwise users are run one by one, which is much slower.
     broadcasts: ClassVar[bool] = False
 
     def __init__(self, inputs: int, outputs: int, settings: Training) -> None:
@@ -33,11 +34,15 @@ class Model(nn.Module):
 class Network:
     """A model whose weights come from outside. `social` includes those that serve only for friends."""
 
-    def __init__(self, model: Model, *, social: bool) -> None:
+    def __init__(self, model: nn.Module, *, social: bool) -> None:
         self.model = model
+        self.broadcasts = bool(getattr(model, "broadcasts", False))
         self.shapes = {
-            name: weight.shape for name, weight in model.named_parameters() if social or not name.startswith("friends.")
+            name: weight.shape
+            for name, weight in model.named_parameters()
+            if weight.requires_grad and (social or not name.startswith("friends."))
         }
+        self._tied = len(list(model.parameters())) < len(list(model.named_parameters(remove_duplicate=False)))
         self.size = sum(shape.numel() for shape in self.shapes.values())
 
     def initial(self) -> NDArray[np.float32]:
@@ -56,9 +61,16 @@ class Network:
         }
 
     def embed(self, weights: Tensor, batch: Batch) -> Tensor:
-        """`weights` is [size], or [users, size] with a copy for each user of a batch without friends."""
-        embeddings: Tensor = functional_call(self.model, self.named(weights), (batch,), tie_weights=False)
+        """`weights` is [size], or [users, size] with a copy for each user. Only a model that broadcasts can take
+        such copies together with friends."""
+        if weights.dim() == 2 and not self.broadcasts:
+            return self.embed_apart(weights, batch)
+        embeddings: Tensor = functional_call(self.model, self.named(weights), (batch,), tie_weights=self._tied)
         return embeddings
+
+    def embed_apart(self, weights: Tensor, batch: Batch) -> Tensor:
+        """Each user in a batch of their own, with their row of `weights` [users, size], and without friends."""
+        return torch.cat([self.embed(own, one) for own, one in zip(weights.unbind(), _each_user(batch), strict=True)])
 
     def with_friends(self, weights: NDArray[np.float32]) -> tuple["Network", NDArray[np.float32]]:
         """The whole model, for the personal stage, with the weights that it starts from."""
@@ -69,3 +81,17 @@ class Network:
         }
         whole = Network(self.model, social=True)
         return whole, whole.flatten(start)
+
+
+def _each_user(batch: Batch) -> Iterator[Batch]:
+    # `split` has one backward step for all its parts. Slices would each fill a tensor of the whole size.
+    counts, nobody = batch.items.counts.tolist(), Segments.none(1)
+    parts = (
+        batch.own.split(1),
+        batch.scale.split(1),
+        batch.item_vectors.split(counts),
+        batch.item_features.split(counts),
+    )
+    for own, scale, vectors, features in zip(*parts, strict=True):
+        items = Segments(torch.zeros(len(vectors), dtype=torch.int64), 1)
+        yield Batch(own, scale, items, vectors, features, nobody, nobody.owner)

@@ -4,16 +4,45 @@ import torch
 
 from fedsocial_common.errors import InputError
 from fedsocial_common.models.base import Model, Network
+from fedsocial_common.models.baselines import FedGNN, FedMF
 from fedsocial_common.models.fesog import FeSoG
+from fedsocial_common.models.geniepath import GeniePath, GeniePathLazy
+from fedsocial_common.models.outside import outside_network
 from fedsocial_common.settings import Training
 
-MODELS: dict[str, type[Model]] = {"fesog": FeSoG}
+MODELS: dict[str, type[Model]] = {
+    "fesog": FeSoG,
+    "geniepath": GeniePath,
+    "geniepath-lazy": GeniePathLazy,
+    "fedgnn": FedGNN,
+    "fedmf": FedMF,
+}
 
 
 def build(inputs: int, outputs: int, settings: Training) -> Network:
     """The part of the model that the federation trains. Every party builds the same one from the same settings."""
-    if settings.model not in MODELS:
-        raise InputError(f"--model {settings.model}: choose one of {', '.join(MODELS)}.")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed or 0)
+        if ":" in settings.model:
+            return outside_network(inputs, outputs, settings)
+        if settings.model not in MODELS:
+            raise InputError(
+                f"--model {settings.model}: choose one of {', '.join(MODELS)}, or your own as package.module:Class."
+            )
+        _refuse_idle_ablations(settings)
         return Network(MODELS[settings.model](inputs, outputs, settings), social=not settings.private)
+
+
+def _refuse_idle_ablations(settings: Training) -> None:
+    """Leaving out what isn't there would seem to show that it makes no difference."""
+    model, paper = settings.model, settings.privacy == "paper"
+    absent = {
+        "attention": model == "fedmf" and "fedmf has no attention",
+        "relations": model != "fesog" and "only fesog has relation vectors",
+        "second-layer": model != "fesog" and "only fesog has a second layer for friends",
+        "pseudo-items": not paper and "only --privacy paper has pseudo-items",
+        "vectors": paper and "under --privacy paper the model has nothing but vectors",
+    }
+    for part in settings.without:
+        if absent[part]:
+            raise InputError(f"--without {part}: {absent[part]}. Leave that option out.")
