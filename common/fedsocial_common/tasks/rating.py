@@ -20,10 +20,10 @@ MOMENTS, BIASES = "moments", "biases"
 PUBLIC_TRAITS = 2  # an item's bias and popularity come before its vector
 Floats = NDArray[np.float64]
 
-_LEAST_COUNT, _LEAST_CLEARANCE = 1.5, 8.0
+_LEAST_COUNT, _LEAST_CLEARANCE = 1.0, 8.0
 _START_DEVIATION = 0.05
 _VECTOR_RATE, _WEIGHT_RATE, _DECAY, _FLOOR = 0.05, 0.005, 0.7, 3.0
-_TARGET_PENALTY, _HISTORY_PENALTY, _NOISY_PENALTY = 40.0, 40.0, 2.0
+_PENALTY, _NOISY_PENALTY, _WEIGHT_PULL = 18.0, 2.0, 10.0
 
 
 class Rating(ItemTask):
@@ -41,6 +41,7 @@ class Rating(ItemTask):
         self.columns = self.width + self.traits if self.width else 0
         self.start_deviation = _START_DEVIATION
         self.network = build(self.traits, self.traits, self.settings)
+        self._start = self.network.initial()
 
     def initial(self) -> Arrays:
         zeros = np.zeros(len(self.charter.catalogue), np.float32)
@@ -128,14 +129,19 @@ class Rating(ItemTask):
         }
 
     def _descend(self, step: Step, shared: Arrays, total: Total) -> Arrays:
+        """Vectors are pulled toward zero, and the weights toward their start, or they would grow to undo that."""
         size, private = self.network.size, self.settings.private
-        floor = _FLOOR * total.noise + 1e-3
-        decay = 1 - _DECAY * step.index / step.stage.releases
-        penalty = np.r_[np.full(self.width, _TARGET_PENALTY), np.full(self.columns - self.width, _HISTORY_PENALTY)]
-        table = total.table + shared["vectors"] * (_NOISY_PENALTY * total.noise if private else penalty)
-        changed = adam(shared, "vectors", table, rate=_VECTOR_RATE * decay, step=step.index, floor=floor)
-        changed |= adam(shared, "weights", total.dense[:size], rate=_WEIGHT_RATE * decay, step=step.index, floor=floor)
-        return changed if private else changed | {"loss": total.dense[size] / max(total.dense[size + 1], 1)}
+        # A private gradient has no natural size, so there the pull is measured against the noise.
+        pull = _NOISY_PENALTY * total.noise if private else _PENALTY
+        gradients = {
+            "vectors": (total.table + pull * shared["vectors"], _VECTOR_RATE),
+            "weights": (total.dense[:size] + _WEIGHT_PULL * pull * (shared["weights"] - self._start), _WEIGHT_RATE),
+        }
+        slowing, floor = 1 - _DECAY * step.index / step.stage.releases, _FLOOR * total.noise + 1e-3
+        changed = {} if private else {"loss": total.dense[size] / max(total.dense[size + 1], 1)}
+        for name, (gradient, rate) in gradients.items():
+            changed |= adam(shared, name, gradient, rate=rate * slowing, step=step.index, floor=floor)
+        return changed
 
 
 def emphasis(met_count: NDArray[np.floating], noise: Floats) -> Floats:
