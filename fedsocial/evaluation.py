@@ -4,15 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 
 from fedsocial.inputs import Given
 from fedsocial.population import Population
 from fedsocial_client.holdings import Holdings, Observed, read_rows
-from fedsocial_client.metrics import K, ranking_tally, rating_tally, scores
+from fedsocial_client.metrics import K, label_tally, ranking_tally, rating_tally, scores
 from fedsocial_common import tables
 from fedsocial_common.errors import InputError
-from fedsocial_common.ids import Ids, keys, lottery, positions
-from fedsocial_common.records import Interactions
+from fedsocial_common.ids import Ids, as_names, keys, lottery, positions
+from fedsocial_common.records import Interactions, Labels
 from fedsocial_common.settings import DataFiles, Training
 
 _SALT = 2**42
@@ -40,7 +41,8 @@ def read_test(test: tables.Source | float | None, whole: Holdings, given: Given)
 
 
 def evaluate(population: Population, test: Observed) -> dict[str, float]:
-    assert isinstance(test, Interactions)
+    if isinstance(test, Labels):
+        return _label_scores(population, test)
     if test.ratings is not None:
         return scores([rating_tally(population.predict(test.users, test.items), test.ratings)])
     # A ranking is scored for the users who had rows to learn from.
@@ -52,6 +54,19 @@ def evaluate(population: Population, test: Observed) -> dict[str, float]:
     pairs = test.users.codes * len(test.items.names) + test.items.codes
     hits = (found >= 0) & np.isin(users[:, None] * len(test.items.names) + found, pairs)
     return scores([ranking_tally(hits, np.bincount(test.users.codes))])
+
+
+def _label_scores(population: Population, test: Labels) -> dict[str, float]:
+    """A test label that the run doesn't know counts as missed."""
+    answers = population.label(Ids(test.users.names, np.arange(len(test.users.names))))
+    predicted = Labels(Ids.of(answers["user"]), Ids.of(answers["label"]))
+    labels = as_names(sorted({*predicted.labels.names, *test.labels.names}))
+    shape = len(test.users.names), len(labels)
+    marks = (
+        scipy.sparse.csr_array((np.ones(len(rows.users)), (rows.users.codes, rows.labels.within(labels))), shape)
+        for rows in (predicted, test)
+    )
+    return scores([label_tally(*marks)])
 
 
 def _share(test: tables.Source | float) -> float | None:

@@ -26,9 +26,10 @@ class FinishedRun:
         self.population = Population(read_models(self.folder.models))
 
     def predict(self, questions: tables.Source) -> Table:
-        users, items = tables.read_questions(questions, with_items=True)
-        assert items is not None
+        users, items = tables.read_questions(questions, with_items=not self.population.classifiers)
         self._note_strangers(users)
+        if items is None:
+            return self.population.label(users)
         return {"user": users.texts(), "item": items.texts(), "prediction": self.population.predict(users, items)}
 
     def recommend(self, users: Iterable[str] | None, k: int) -> Table:

@@ -92,7 +92,7 @@ class Graph:
         items = train.items.names if valid is None else as_names(sorted({*train.items.names, *valid.items.names}))
         rows = _rows(train, users, items)
         if valid is None:
-            drawn = lottery(rows.key, _HELD_OUT_SALT) < HELD_OUT
+            drawn = held_out(rows.key)
             fit, held = rows.where(~drawn), rows.where(drawn)
         else:
             fit, held = rows, _rows(valid, users, items)
@@ -103,6 +103,10 @@ class Graph:
         """The rows whose items are in the catalogue, with the items as positions there."""
         placed = Rows(rows.users, rows.user, self.catalogued[rows.item], rows.value, rows.key)
         return placed.where(placed.item >= 0)
+
+
+def held_out(key: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    return lottery(key, _HELD_OUT_SALT) < HELD_OUT
 
 
 def _rows(table: Interactions, users: Names, items: Names) -> Rows:

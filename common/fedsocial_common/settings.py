@@ -36,7 +36,9 @@ class Training(Settings):
     scale: tuple[float, float] | None = Field(None, description="the lowest and the highest rating")
     multi_label: bool = Field(False, description="a user may have several labels")
     model: str = Field(
-        "fesog", description="fesog, geniepath, geniepath-lazy, fedgnn, fedmf, or your own as package.module:Class"
+        "fesog",
+        description="fesog, geniepath (the default for classification), geniepath-lazy, fedgnn, fedmf, "
+        "or your own as package.module:Class",
     )
     variant: Literal["tuned", "published"] = Field("tuned", description="the model's equations")
     layers: int = Field(2, ge=1, le=32, description="GeniePath's depth")
@@ -48,6 +50,12 @@ class Training(Settings):
     delta: float = Field(1e-5, gt=0, lt=1, description="the δ at which ε is stated")
     rounds: int | None = Field(None, ge=1, le=10**6, description="gradient rounds (default: by task and mode)")
     seed: int | None = Field(None, ge=0, lt=2**63, description="fixes the start and, in a simulation, the noise")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_by_task(cls, given: Any) -> Any:
+        classifies = isinstance(given, dict) and given.get("task") == "classification"
+        return {"model": "geniepath"} | given if classifies else given
 
     @model_validator(mode="after")
     def _scale_rises(self) -> Self:

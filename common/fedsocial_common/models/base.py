@@ -48,6 +48,11 @@ class Network:
     def initial(self) -> NDArray[np.float32]:
         return self.flatten(dict(self.model.named_parameters()))
 
+    def for_friends(self) -> NDArray[np.bool_]:
+        """Which of the weights serve only for friends."""
+        social = np.array([name.startswith("friends.") for name in self.shapes], bool)
+        return np.repeat(social, [shape.numel() for shape in self.shapes.values()])
+
     def flatten(self, weights: dict[str, Tensor]) -> NDArray[np.float32]:
         return torch.cat([torch.zeros(0), *(weights[name].detach().flatten() for name in self.shapes)]).numpy(
             force=True

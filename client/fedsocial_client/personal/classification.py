@@ -1,0 +1,113 @@
+"""The personal stage for labels: weigh the models, and what is known of each user's friends, on held-out users."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from fedsocial_client.classifier import Classifier, chosen
+from fedsocial_client.graph import Friendships
+from fedsocial_client.labelled import LabelledUsers, label_loss
+from fedsocial_client.learners.base import Personal, Visitors
+from fedsocial_client.metrics import label_tally
+from fedsocial_common.charter import Charter
+from fedsocial_common.ids import Names, Positions, positions
+from fedsocial_common.tasks.features import Floats, Values
+
+_HOPS, _ONWARD = 10, 0.8
+_FOLDS, _PULL = 4, 4.0
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """`logits` [users, labels], and their weight until held-out users say otherwise."""
+
+    logits: Tensor
+    start: float
+
+
+def personal_labels(
+    users: Names,
+    data: LabelledUsers,
+    links: Friendships,
+    charter: Charter,
+    opinions: list[Opinion],
+    visitors: Visitors | None,
+) -> Personal:
+    multi = charter.settings.multi_label
+    start = np.array([*(opinion.start for opinion in opinions), 0.0, 0.0])
+    models = torch.stack([opinion.logits for opinion in opinions], dim=2)
+    guessed = chances_of(models @ torch.as_tensor(start[:-2], dtype=models.dtype), multi_label=multi).numpy(force=True)
+    circle = _Hearsay.among(users, links, visitors, len(charter.catalogue))
+
+    def evidence(known: Positions) -> Tensor:
+        """[users, labels, sources]."""
+        beliefs = guessed.copy()
+        beliefs[known] = data.labels[known]
+        return torch.cat([models, torch.as_tensor(circle.heard(beliefs), dtype=models.dtype)], dim=2)
+
+    # Each held-out user is scored with weights that were fitted on the others.
+    seen, truth = evidence(data.fit)[data.held], torch.as_tensor(data.labels[data.held])
+    fold, logits = torch.arange(len(seen)) % _FOLDS, torch.zeros(truth.shape)
+    for number in range(min(_FOLDS, len(seen))):
+        logits[fold == number] = seen[fold == number] @ _weigh(
+            seen[fold != number], truth[fold != number], start, multi
+        )
+    answers = chosen(chances_of(logits, multi_label=multi).numpy(force=True), multi_label=multi)
+    tally = label_tally(scipy.sparse.csr_array(answers), scipy.sparse.csr_array(data.labels[data.held]))
+
+    chances = chances_of(evidence(data.known) @ _weigh(seen, truth, start, multi), multi_label=multi).numpy(force=True)
+    usual = chances.sum(axis=0, keepdims=True) / max(len(chances), 1)
+    return Personal(Classifier(users, charter.catalogue, np.vstack([chances, usual]), multi), tally)
+
+
+def chances_of(logits: Tensor, *, multi_label: bool) -> Tensor:
+    return logits.sigmoid() if multi_label else logits.softmax(dim=1)
+
+
+@dataclass(frozen=True)
+class _Hearsay:
+    """A mean over each user's friends is `mean @ beliefs + abroad`; the last is from friends on other clients."""
+
+    mean: scipy.sparse.csr_array
+    abroad: Floats
+    lonely: Positions
+
+    @classmethod
+    def among(cls, users: Names, links: Friendships, visitors: Visitors | None, labels: int) -> "_Hearsay":
+        abroad, friends = np.zeros((len(users), labels)), np.bincount(links.user, minlength=len(users))
+        if visitors is not None and len(visitors.users):
+            host = positions(visitors.users, users)
+            np.add.at(abroad, host[host >= 0], np.clip(visitors.vectors[host >= 0], 0, 1))
+            friends += np.bincount(host[host >= 0], minlength=len(users))
+        share = 1 / np.maximum(friends, 1)
+        mean = scipy.sparse.csr_array((share[links.user], (links.user, links.friend)), (len(users), len(users)))
+        return cls(mean, share[:, None] * abroad, np.flatnonzero(friends == 0))
+
+    def heard(self, beliefs: Values) -> Floats:
+        """[users, labels, 2]: the labels of a user's friends, and those of their wider circle, as leanings."""
+        near = wide = self._of_friends(beliefs, beliefs)
+        for _ in range(_HOPS):
+            wide = self._of_friends(_ONWARD * wide + (1 - _ONWARD) * beliefs, beliefs)
+        return 4 * (np.stack([near, wide], axis=2) - 0.5)
+
+    def _of_friends(self, values: Values | Floats, beliefs: Values) -> Floats:
+        heard = np.asarray(self.mean @ values + self.abroad)
+        heard[self.lonely] = beliefs[self.lonely]
+        return heard
+
+
+def _weigh(evidence: Tensor, truth: Tensor, start: Floats, multi_label: bool) -> Tensor:
+    """The most likely weights of the sources, held toward `start`."""
+
+    def objective(weights: Floats) -> tuple[float, Floats]:
+        given = torch.tensor(weights, requires_grad=True)
+        loss = label_loss(evidence.double() @ given, truth, multi_label=multi_label)
+        loss = loss + _PULL * (given - torch.as_tensor(start)).square().sum()
+        return loss.item(), torch.autograd.grad(loss, given)[0].numpy(force=True)
+
+    best = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", tol=1e-6).x
+    return torch.as_tensor(best, dtype=evidence.dtype)

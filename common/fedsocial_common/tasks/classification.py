@@ -1,0 +1,100 @@
+"""Labels from users' features and links: the features' scales first, then gradient rounds on the model."""
+
+import numpy as np
+
+from fedsocial_common.charter import Charter
+from fedsocial_common.errors import InputError
+from fedsocial_common.models.registry import MODELS, build
+from fedsocial_common.optimiser import adam
+from fedsocial_common.plan import GRADIENTS, Stage, Step
+from fedsocial_common.privacy.clipping import Layout
+from fedsocial_common.privacy.release import Total
+from fedsocial_common.storage import Arrays
+from fedsocial_common.tasks.base import Task
+from fedsocial_common.tasks.features import plain_units, read_moments, read_sizes
+
+SIZES, MOMENTS = "sizes", "moments"
+
+_STATISTICS = 0.04  # of ρ, for each of the two
+_ROUNDS, _NOISY_ROUNDS = 100, 30
+_RATE, _NOISY_RATE, _DECAY, _FLOOR = 0.03, 0.1, 0.9, 1.0
+_PULL, _FRIENDS_PULL, _NOISY_PULL = 1.0, 10.0, 0.1
+_WIDTH, _NOISY_WIDTH = 64, 16
+
+
+class Classification(Task):
+    """Shares the `count` of users and of those `labelled`, the features' `units` and which are `common` (see
+    `features`), and the model's `weights`."""
+
+    def __init__(self, charter: Charter) -> None:
+        super().__init__(charter)
+        _refuse_misfits(charter)
+        self.features, self.labels = len(charter.feature_names), len(charter.catalogue)
+        least = _NOISY_WIDTH if self.settings.private else _WIDTH
+        width = self.settings.width or min(max(least, 2 * self.labels), 256)
+        self.network = build(self.features, self.labels, self.settings.model_copy(update={"width": width}))
+        self._pull = np.where(self.network.for_friends(), _FRIENDS_PULL, _PULL)
+
+    def initial(self) -> Arrays:
+        return {
+            "count": np.ones(1),
+            "labelled": np.ones(1),
+            "units": plain_units(self.features),
+            "common": np.zeros(self.features, bool),
+            "weights": self.network.initial(),
+        }
+
+    def plan(self, shared: Arrays) -> list[Stage]:
+        first = [Stage(purpose, _STATISTICS) for purpose in (SIZES, MOMENTS)[: 1 + int(shared["common"].any())]]
+        rounds = self.settings.rounds or (_NOISY_ROUNDS if self.settings.private else _ROUNDS)
+        return [*first, Stage(GRADIENTS, 1 - _STATISTICS * len(first), rounds)]
+
+    def inputs(self, purpose: str) -> tuple[str, ...]:
+        return {SIZES: (), MOMENTS: ("units", "common"), GRADIENTS: ("labelled", "units", "weights")}[purpose]
+
+    def layout(self, purpose: str, shared: Arrays) -> Layout:
+        if purpose == GRADIENTS:
+            return Layout(self.network.size + (not self.settings.private))
+        return Layout(3, self.features, 2) if purpose == SIZES else Layout(1 + 2 * np.count_nonzero(shared["common"]))
+
+    def absorb(self, step: Step, shared: Arrays, total: Total) -> Arrays:
+        if step.stage.purpose == SIZES:
+            counts, units, common = read_sizes(total)
+            return {"count": counts[:1], "labelled": counts[1:], "units": units, "common": common}
+        if step.stage.purpose == MOMENTS:
+            return {"units": read_moments(total, shared["units"], shared["common"])}
+        return self._descend(step, shared, total)
+
+    def describe(self, shared: Arrays) -> str:
+        return f"{self.network.size:,} weights turn {self.features:,} features into {self.labels:,} labels"
+
+    def _descend(self, step: Step, shared: Arrays, total: Total) -> Arrays:
+        """The loss is a sum over users and the pull toward zero is fixed, so it matters less as labels grow."""
+        size, private = self.network.size, self.settings.private
+        gradient = total.dense[:size] + (self._pull + _NOISY_PULL * total.noise) * shared["weights"]
+        rate = (_NOISY_RATE if private else _RATE) * (1 - _DECAY * step.index / step.stage.releases)
+        changed = adam(shared, "weights", gradient, rate=rate, step=step.index, floor=_FLOOR * total.noise + 1e-3)
+        return changed if private else changed | {"loss": total.dense[size] / shared["labelled"][0]}
+
+
+def _refuse_misfits(charter: Charter) -> None:
+    settings = charter.settings
+    if settings.model in MODELS and not settings.model.startswith("geniepath"):
+        raise InputError(
+            f"--model {settings.model} learns from the items that users rate, and classification has none. "
+            "Choose geniepath or geniepath-lazy, or leave --model out."
+        )
+    if settings.privacy == "paper":
+        raise InputError("--privacy paper is FeSoG's protocol for ratings. For labels, choose private or secure.")
+    if "vectors" in settings.without:
+        raise InputError("--without vectors: classification has no item vectors. Leave that option out.")
+    if not len(charter.feature_names):
+        raise InputError(
+            "Classification needs --feature-names FILE: the public names of the columns of the clients' --features, "
+            "one on each line. `fedsocial split` writes them into feature-names.txt."
+        )
+    if len(charter.catalogue) < 2:
+        raise InputError(
+            f"There is only the label {charter.catalogue[0]!r}, and a user without a label counts as unknown. "
+            "Give some users another label, such as 'other'."
+        )
