@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from fedsocial_client.shelves import Best, Factors, Shelf
 from fedsocial_common.ids import Names, Positions, as_names
 from fedsocial_common.storage import Arrays
 
-Factors = NDArray[np.float32]
-_SCORES_AT_ONCE = 4_000_000
+_USERS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,10 @@ class ItemTable:
     @cached_property
     def position(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names.tolist())}
+
+    @cached_property
+    def shelf(self) -> Shelf:
+        return Shelf(self.factors[:-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,35 +48,50 @@ class Recommender:
     trust: scipy.sparse.csr_array  # [users, users]
     limits: tuple[float, float] | None  # of a prediction
 
+    def locate(self, names: Names) -> Positions:
+        """The own items count from 0, and the table's rows after them."""
+        own, listed, first = self._position, self.table.position, len(self.items)
+        unheard = len(self.table.names)
+        return np.array([own[name] if name in own else first + listed.get(name, unheard) for name in names], np.int64)
+
+    def factors_of(self, item: Positions) -> Factors:
+        own, factors = item < len(self.items), np.zeros((len(item), self.user_factors.shape[1]), np.float32)
+        factors[own] = self.item_factors[item[own]]
+        factors[~own, : self.table.factors.shape[1]] = self.table.factors[item[~own] - len(self.items)]
+        return factors
+
+    def trusted(self, user: Positions, item: Positions) -> NDArray[np.float64]:
+        """The part of each score that comes from `trust`."""
+        scores, known = np.zeros(len(user)), (user >= 0) & (item < len(self.items))
+        if self.trust.nnz and known.any():
+            asked, place = np.unique(user[known], return_inverse=True)
+            scores[known] = (self.trust[asked] @ self.history).sorted_indices()[place, item[known]]
+        return scores
+
     def predict(self, user: Positions, item: Names) -> NDArray[np.float64]:
         """`user` is a position, or -1 for a user unheard of."""
-        own = np.array([self._position.get(name, -1) for name in item.tolist()], np.int64)
-        listed = np.array([self.table.position.get(name, -1) for name in item[own < 0].tolist()], np.int64)
-        factors = np.zeros((len(user), self.user_factors.shape[1]), np.float32)
-        factors[own >= 0] = self.item_factors[own[own >= 0]]
-        factors[own < 0, : self.table.factors.shape[1]] = self.table.factors[listed]
-        scores = np.einsum("ij,ij->i", self.user_factors[user], factors, dtype=np.float64)
-        if self.trust.nnz and (known := (user >= 0) & (own >= 0)).any():
-            scores[known] += self.trust[user[known]].multiply(self.history.T.tocsr()[own[known]]).sum(axis=1)
-        return self._limited(scores)
+        located = self.locate(item)
+        scores = np.einsum("ij,ij->i", self.user_factors[user], self.factors_of(located), dtype=np.float64)
+        return self._limited(scores + self.trusted(user, located))
 
     def top(self, user: Positions, k: int) -> tuple[Names, NDArray[np.float64]]:
         """Each user's best k items that they don't have, as [users, k] names and scores. A score is NaN where too
         few are left."""
-        names, factors = self._candidates
-        k, step = min(k, len(names)), max(_SCORES_AT_ONCE // len(names), 1)
-        best, found = np.zeros((len(user), k), np.int64), np.zeros((len(user), k))
-        for start in range(0, len(user), step):
-            part = slice(start, start + step)
-            scores = self.user_factors[user[part]] @ factors.T
-            known = np.flatnonzero(user[part] >= 0)
-            if self.trust.nnz:
-                trusted = (self.trust[user[part][known]] @ self.history).tocoo()
-                scores[known[trusted.row], trusted.col] += trusted.data
-            had = self.history[user[part][known]].tocoo()
-            scores[known[had.row], had.col] = -np.inf
-            best[part], found[part] = largest(scores, k)
-        return names[best], self._limited(np.where(np.isfinite(found), found, np.nan))
+        best = self.best(user, min(k, len(self.items) + len(self.table.names)))
+        own, names = best.items < len(self.items), np.empty(best.items.shape, object)
+        names[own], names[~own] = self.items[best.items[own]], self.table.names[best.items[~own] - len(self.items)]
+        return names, self._limited(np.where(np.isfinite(best.scores), best.scores, np.nan).astype(np.float64))
+
+    def best(self, user: Positions, k: int) -> Best:
+        """As `top`, with the items as `locate` numbers them."""
+        best = Best.empty(len(user), k)
+        for start in range(0, len(user) * bool(k), _USERS_AT_ONCE):
+            part = slice(start, start + _USERS_AT_ONCE)
+            factors, found = self.user_factors[user[part]], Best(best.items[part], best.scores[part])
+            self._shelf.search(factors, found, bonus=self._bonus(user[part]))
+            shorter = factors[:, : self.table.factors.shape[1]]
+            self.table.shelf.search(shorter, found, first=len(self.items), skipped=self._replaced)
+        return best
 
     def stored(self) -> tuple[Arrays, dict[str, Any]]:
         """All but the table, which the clients of a simulation share."""
@@ -98,21 +117,22 @@ class Recommender:
     def _position(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.items.tolist())}
 
-    @property
-    def _candidates(self) -> tuple[Names, Factors]:
-        """The own items first, then the rest of the catalogue."""
-        others = np.setdiff1d(np.arange(len(self.table.names)), self.catalogued, assume_unique=True)
-        padding = self.item_factors.shape[1] - self.table.factors.shape[1]
-        rest = np.pad(self.table.factors[others], ((0, 0), (0, padding)))
-        return np.concatenate([self.items, self.table.names[others]]), np.concatenate([self.item_factors, rest])
+    @cached_property
+    def _shelf(self) -> Shelf:
+        return Shelf(self.item_factors)
+
+    @cached_property
+    def _replaced(self) -> NDArray[np.bool_]:
+        return np.isin(np.arange(len(self.table.names)), self.catalogued)
+
+    def _bonus(self, user: Positions) -> scipy.sparse.csr_array:
+        """[users, own items]: what `trust` adds, and -inf for an item that the user has."""
+        known = np.flatnonzero(user >= 0)
+        chosen = scipy.sparse.csr_array((np.ones(len(known)), (known, user[known])), (len(user), len(self.users)))
+        had = self.history[user[known]]
+        ends = np.r_[0, had.indptr[np.cumsum(user >= 0)]]
+        barred = scipy.sparse.csr_array((np.full(had.nnz, -np.inf), had.indices, ends), (len(user), len(self.items)))
+        return barred + chosen @ self.trust @ self.history if self.trust.nnz else barred
 
     def _limited(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         return scores if self.limits is None else np.clip(scores, *self.limits)
-
-
-def largest(scores: Factors, k: int) -> tuple[Positions, Factors]:
-    """The columns of each row's k largest scores, best first, and those scores."""
-    columns = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:], axis=1)
-    chosen = np.take_along_axis(scores, columns, axis=1)
-    order = np.argsort(-chosen, axis=1, kind="stable")
-    return np.take_along_axis(columns, order, axis=1), np.take_along_axis(chosen, order, axis=1)

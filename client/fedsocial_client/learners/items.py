@@ -29,6 +29,7 @@ T = TypeVar("T", bound=ItemTask)
 
 # Gradients are stretched so far that clipping gives each the same length. No bound then has to fit the data.
 _STRETCH = 1e4
+_WEIGHTS_PART = 0.2
 _TUNING_STEPS, _TUNING_RATE, _TUNING_FLOOR, _TUNING_ROWS = 8, 0.03, 3.0, 200_000
 
 
@@ -48,17 +49,7 @@ class ItemLearner(Learner[T]):
         """Catalogued rows with the value that the model is to predict, each from its user's own rows alone."""
 
     @abstractmethod
-    def traits(self, shared: Arrays) -> NDArray[np.float32]:
-        """[listed, ...]: what is public of each listed item and isn't trained, such as its popularity."""
-
-    @abstractmethod
-    def messages(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """For some rows, what the item tells the user [rows, width], and the edge's features."""
-
-    @abstractmethod
-    def loss(
-        self, halves: Halves, embeddings: Tensor, traits: Tensor, vectors: Tensor, shared: Arrays
-    ) -> tuple[Tensor, Tensor]:
+    def loss(self, halves: Halves, embeddings: Tensor, targets: Tensor, shared: Arrays) -> tuple[Tensor, Tensor]:
         """The sum of the users' losses, and [users, ...] numbers that are released after the weights' gradient."""
 
     def counts(self, rows: Rows) -> Iterator[Contributions]:
@@ -66,7 +57,7 @@ class ItemLearner(Learner[T]):
             yield Contributions.only_rows(part.users, part.user, part.item, part.counts[part.user, None] ** -0.5)
 
     def gradients(self, shared: Arrays, salt: int) -> Iterator[Contributions]:
-        rows, traits = listed(self.valued(self.public_fit, shared), shared), self.traits(shared)
+        rows, traits = listed(self.valued(self.public_fit, shared), shared), self.task.traits(shared)
         if self.task.settings.private:
             yield from (self._each_users_gradient(part, traits, shared, salt) for part in rows.chunks())
         elif len(rows):
@@ -78,9 +69,9 @@ class ItemLearner(Learner[T]):
     def batch(self, rows: Rows, shared: Arrays, circle: Circle | None) -> Batch:
         """For predictions: each user attends to all their listed `rows`."""
         value = torch.as_tensor(rows.value, dtype=torch.float32)
-        traits, vectors = (torch.as_tensor(table[rows.item]) for table in (self.traits(shared), shared["vectors"]))
+        traits, vectors = (torch.as_tensor(table[rows.item]) for table in (self.task.traits(shared), shared["vectors"]))
         items = Segments(torch.as_tensor(rows.user), rows.users)
-        return batch_of(items, *self.messages(value, traits, vectors), rows.counts, circle)
+        return batch_of(items, *self.task.messages(value, traits, vectors), rows.counts, circle)
 
     def circle(self, visitors: Visitors) -> Circle:
         """The friends on this client, and those elsewhere who shared their vectors."""
@@ -99,7 +90,7 @@ class ItemLearner(Learner[T]):
             return network, torch.tensor(start)
         if len(rows) > _TUNING_ROWS:
             rows, circle = _first_users(rows, circle, int(rows.user[_TUNING_ROWS]) + 1)
-        traits, state = self.traits(shared), {"weights": start}
+        traits, state = self.task.traits(shared), {"weights": start}
         for step in range(_TUNING_STEPS):
             halves, weights = Halves.deal(rows, step), torch.tensor(state["weights"], requires_grad=True)
             vectors = torch.as_tensor(shared["vectors"][halves.item])
@@ -122,7 +113,11 @@ class ItemLearner(Learner[T]):
         weights = torch.as_tensor(shared["weights"]).expand(rows.users, -1).requires_grad_()
         loss, more = self._objective(self.task.network, weights.repeat(2, 1), halves, traits, vectors, shared, None)
         by_weights, by_vectors = gradients_of(_STRETCH * loss, weights, vectors)
-        dense = torch.cat([by_weights, _STRETCH * more], dim=1)
+        more = _STRETCH * more
+        # The weights are few, so a small part of each user's length serves them. They would take most of it.
+        rest = halves.context.sum(by_vectors.square().sum(dim=1)).view(2, -1).sum(dim=0) + more.square().sum(dim=1)
+        room = (_WEIGHTS_PART * rest.sqrt() + _STRETCH**0.5 / 10) / by_weights.norm(dim=1)
+        dense = torch.cat([by_weights * room.clamp(max=1)[:, None], more], dim=1)
         return Contributions(dense.numpy(force=True), halves.user, halves.item, by_vectors.numpy(force=True))
 
     def _whole_gradient(self, rows: Rows, traits: NDArray[np.float32], shared: Arrays, salt: int) -> Contributions:
@@ -151,8 +146,8 @@ class ItemLearner(Learner[T]):
         circle: Circle | None,
     ) -> tuple[Tensor, Tensor]:
         row_traits = torch.as_tensor(traits[halves.item])
-        batch = halves.batch(*self.messages(halves.value, row_traits, vectors), circle)
-        return self.loss(halves, network.embed(weights, batch), row_traits, vectors, shared)
+        batch = halves.batch(*self.task.messages(halves.value, row_traits, vectors), circle)
+        return self.loss(halves, network.embed(weights, batch), self.task.targets(row_traits, vectors), shared)
 
 
 def listed(rows: Rows, shared: Arrays) -> Rows:

@@ -16,7 +16,7 @@ from fedsocial_client.learners.base import Outcome, Personal
 from fedsocial_client.learners.items import ItemLearner, listed
 from fedsocial_client.personal.baseline import Baseline
 from fedsocial_client.personal.factors import least_squares, matrix
-from fedsocial_client.personal.rating import Federated, Part, personal_ratings, popularity
+from fedsocial_client.personal.rating import Federated, Part, personal_ratings
 from fedsocial_common.plan import GRADIENTS
 from fedsocial_common.privacy.clipping import Contributions
 from fedsocial_common.records import Interactions
@@ -54,19 +54,8 @@ class RatingLearner(ItemLearner[Rating]):
         left = (rows.value - mean) / deviation - shared["bias"][rows.item]
         return rows.valued(left - (rows.total(left)[rows.user] - left) / (rows.counts[rows.user] - 1 + _USER_RIDGE))
 
-    def traits(self, shared: Arrays) -> NDArray[np.float32]:
-        chosen = np.flatnonzero(shared["listed"])
-        return _traits(shared["bias"][chosen], popularity(shared["count"][chosen], shared["count"][chosen]))
-
-    def messages(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        told = value[:, None] * self._targets(traits, vectors)
-        features = torch.cat([value[:, None], value[:, None].abs(), traits * 4], dim=1)
-        return told + vectors[:, self.task.width :] if self.task.width else told, features
-
-    def loss(
-        self, halves: Halves, embeddings: Tensor, traits: Tensor, vectors: Tensor, shared: Arrays
-    ) -> tuple[Tensor, Tensor]:
-        errors = (halves.askers(embeddings) * self._targets(traits, vectors)).sum(dim=1) - halves.value
+    def loss(self, halves: Halves, embeddings: Tensor, targets: Tensor, shared: Arrays) -> tuple[Tensor, Tensor]:
+        errors = (halves.askers(embeddings) * targets).sum(dim=1) - halves.value
         return errors.square().sum() / 2, torch.zeros(halves.users, 0)
 
     def own_part(self, shared: Arrays, took_part: Collection[str]) -> Arrays:
@@ -83,8 +72,8 @@ class RatingLearner(ItemLearner[Rating]):
 
         def targets(given: Arrays) -> NDArray[np.float32]:
             """[catalogue + 1, traits], which is zero for an item that isn't listed."""
-            table = np.zeros((len(given["listed"]) + 1, self.task.traits), np.float32)
-            table[chosen] = np.hstack([self.traits(given), given["vectors"][:, : self.task.width]])
+            table = np.zeros((len(given["listed"]) + 1, self.task.length), np.float32)
+            table[chosen] = np.hstack([self.task.traits(given), given["vectors"][:, : self.task.width]])
             return table
 
         def parts(residuals: Rows, baseline: Baseline) -> list[Part]:
@@ -102,9 +91,6 @@ class RatingLearner(ItemLearner[Rating]):
 
     def alone(self) -> Personal:
         return personal_ratings(self.graph, self.friendships, self.task, None)
-
-    def _targets(self, traits: Tensor, vectors: Tensor) -> Tensor:
-        return torch.cat([traits, vectors[:, : self.task.width]], dim=1)
 
     def _moments(self) -> Iterator[Contributions]:
         for rows in self.graph.rows.chunks():
@@ -128,11 +114,6 @@ class RatingLearner(ItemLearner[Rating]):
         said = np.clip(said, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
         gain = weight / np.sqrt(rows.total((weight * said) ** 2) + 1e-3)[rows.user]
         return gain * said, gain
-
-
-def _traits(bias: NDArray[np.floating], popular: Floats) -> NDArray[np.float32]:
-    """Scaled so that, with W_h = I, the model starts near a ridge regression of a user's residuals on them."""
-    return np.stack([0.5 * bias, 0.12 * popular], axis=1).astype(np.float32)
 
 
 def _user_vectors(residuals: Rows, items: Floats) -> Part:

@@ -15,7 +15,7 @@ from fedsocial_client.personal.biases import Prior
 from fedsocial_client.personal.factors import local_factors, matrix, weigh
 from fedsocial_client.recommender import ItemTable, Recommender
 from fedsocial_common.ids import as_names, lottery
-from fedsocial_common.tasks.rating import Rating, natural
+from fedsocial_common.tasks.rating import Rating, natural, popularity
 
 
 @dataclass(frozen=True)
@@ -87,15 +87,6 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
         limits=(task.low, task.high),
     )
     return Personal(model, tally)
-
-
-def popularity(count: NDArray[np.floating], among: NDArray[np.floating]) -> Floats:
-    """The log of a count, in standard units of the items that people have."""
-    weight = np.maximum(among, 0).astype(np.float64) + 1e-9
-    logs = np.log(0.1 + weight)
-    centre = np.average(logs, weights=weight)
-    spread = np.sqrt(np.average((logs - centre) ** 2, weights=weight) + 0.01)
-    return np.asarray((np.log(0.1 + np.maximum(count, 0)) - centre) / spread, np.float64)
 
 
 def _own_moments(rows: Rows, task: Rating) -> tuple[float, float]:

@@ -1,9 +1,18 @@
 """What rating and ranking have in common: item counts, a short list of items with vectors, and gradient rounds."""
 
 from abc import abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
+from fedsocial_common.charter import Charter
+from fedsocial_common.models.registry import build
+from fedsocial_common.optimiser import adam
+from fedsocial_common.plan import Step
+from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
 from fedsocial_common.storage import Arrays
 from fedsocial_common.tasks.base import Task
@@ -11,6 +20,16 @@ from fedsocial_common.tasks.counts import denoise
 
 COUNTS = "counts"
 _FEWEST_LISTED, _MOST_LISTED = 32, 200_000
+_DECAY, _FLOOR = 0.7, 3.0
+
+
+@dataclass(frozen=True)
+class Descent:
+    start: float  # the deviation of the first vectors
+    rate: float
+    weight_rate: float
+    penalty: float  # a private gradient has no natural size, so there this is a multiple of the noise
+    weight_pull: float  # a multiple of the penalty
 
 
 class ItemTask(Task):
@@ -18,7 +37,26 @@ class ItemTask(Task):
     the items that have a vector; `vectors` [listed, columns]; and the model's `weights`."""
 
     columns: int
-    start_deviation: float
+
+    def __init__(self, charter: Charter, *, traits: int, width: int, descent: Descent) -> None:
+        """An embedding has the `length` of an item's public traits and its vector together."""
+        super().__init__(charter)
+        self.width = 0 if "vectors" in self.settings.without else self.settings.width or width
+        self.length, self.descent = traits + self.width, descent
+        self.network = build(self.length, self.length, self.settings)
+        self._first_weights = self.network.initial()
+
+    @abstractmethod
+    def traits(self, shared: Arrays) -> NDArray[np.float32]:
+        """[listed, traits]: what is public of each listed item and isn't trained, such as its popularity."""
+
+    @abstractmethod
+    def messages(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """For some rows, what the item tells the user [rows, length], and the edge's features."""
+
+    def targets(self, traits: Tensor, vectors: Tensor) -> Tensor:
+        """What an embedding is multiplied by to score an item."""
+        return torch.cat([traits, vectors[:, : self.width]], dim=1)
 
     @abstractmethod
     def least_count(self, noise: float) -> float:
@@ -41,6 +79,24 @@ class ItemTask(Task):
     def describe(self, shared: Arrays) -> str:
         return f"{listed_items(shared):,} of {len(self.charter.catalogue):,} items get a vector"
 
+    def gradient_layout(self, shared: Arrays, *, more: int = 0) -> Layout:
+        """The weights' gradient, `more` numbers of the task's own, and with exact sums the loss and its rows."""
+        return Layout(self.network.size + more + 2 * (not self.settings.private), listed_items(shared), self.columns)
+
+    def descend(self, step: Step, shared: Arrays, total: Total, by_vectors: NDArray[np.float64]) -> Arrays:
+        """Vectors are pulled toward zero, and the weights toward their start, or they would grow to undo that."""
+        descent, private = self.descent, self.settings.private
+        pull, strayed = descent.penalty * (total.noise if private else 1), shared["weights"] - self._first_weights
+        gradients = {
+            "vectors": (by_vectors + pull * shared["vectors"], descent.rate),
+            "weights": (total.dense[: len(strayed)] + descent.weight_pull * pull * strayed, descent.weight_rate),
+        }
+        slowing, floor = 1 - _DECAY * step.index / step.stage.releases, _FLOOR * total.noise + 1e-3
+        changed = {} if private else {"loss": total.dense[-2] / max(total.dense[-1], 1)}
+        for name, (gradient, rate) in gradients.items():
+            changed |= adam(shared, name, gradient, rate=rate * slowing, step=step.index, floor=floor)
+        return changed
+
     def absorb_counts(self, total: Total) -> Arrays:
         count, met = denoise(total.table[:, 0], total.noise)
         chosen = np.clip(np.sum(count >= self.least_count(total.noise)), _FEWEST_LISTED, _MOST_LISTED)
@@ -52,7 +108,7 @@ class ItemTask(Task):
             "met_count": met.astype(np.float32),
             "count_noise": np.array([total.noise]),
             "listed": listed,
-            "vectors": (self.start_deviation * vectors).astype(np.float32),
+            "vectors": (self.descent.start * vectors).astype(np.float32),
         }
 
 

@@ -4,26 +4,25 @@ Everything after the first release is in standard units, (rating - mean) / devia
 """
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fedsocial_common.charter import Charter
 from fedsocial_common.errors import InputError
-from fedsocial_common.models.registry import build
-from fedsocial_common.optimiser import adam
 from fedsocial_common.plan import GRADIENTS, Stage, Step
 from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
 from fedsocial_common.storage import Arrays
-from fedsocial_common.tasks.items import COUNTS, ItemTask, listed_items
+from fedsocial_common.tasks.items import COUNTS, Descent, ItemTask
 
 MOMENTS, BIASES = "moments", "biases"
 PUBLIC_TRAITS = 2  # an item's bias and popularity come before its vector
 Floats = NDArray[np.float64]
 
 _LEAST_COUNT, _LEAST_CLEARANCE = 1.0, 8.0
-_START_DEVIATION = 0.05
-_VECTOR_RATE, _WEIGHT_RATE, _DECAY, _FLOOR = 0.05, 0.005, 0.7, 3.0
-_PENALTY, _NOISY_PENALTY, _WEIGHT_PULL = 18.0, 2.0, 10.0
+_EXACT = Descent(start=0.05, rate=0.05, weight_rate=0.005, penalty=18.0, weight_pull=10.0)
+_NOISY = Descent(start=0.05, rate=0.05, weight_rate=0.005, penalty=2.0, weight_pull=10.0)
 
 
 class Rating(ItemTask):
@@ -31,17 +30,12 @@ class Rating(ItemTask):
     sum `evidence`, which is `gain` times its bias plus noise, with the `earlier_bias` that it was computed from."""
 
     def __init__(self, charter: Charter) -> None:
-        super().__init__(charter)
+        super().__init__(charter, traits=PUBLIC_TRAITS, width=8, descent=_NOISY if charter.settings.private else _EXACT)
         if self.settings.scale is None:
             raise InputError("Ratings need a scale. Give the lowest and the highest, as in --scale 1 5.")
         self.low, self.high = self.settings.scale
-        self.width = 0 if "vectors" in self.settings.without else self.settings.width or 8
-        self.traits = PUBLIC_TRAITS + self.width
         # An item has a vector as a target, and a second one for what having rated it says of a user.
-        self.columns = self.width + self.traits if self.width else 0
-        self.start_deviation = _START_DEVIATION
-        self.network = build(self.traits, self.traits, self.settings)
-        self._start = self.network.initial()
+        self.columns = self.width + self.length if self.width else 0
 
     def initial(self) -> Arrays:
         zeros = np.zeros(len(self.charter.catalogue), np.float32)
@@ -83,7 +77,7 @@ class Rating(ItemTask):
     def layout(self, purpose: str, shared: Arrays) -> Layout:
         items, exact = len(self.charter.catalogue), not self.settings.private
         if purpose == GRADIENTS:
-            return Layout(self.network.size + 2 * exact, listed_items(shared), self.columns)
+            return self.gradient_layout(shared)
         return {MOMENTS: Layout(3), COUNTS: Layout(0, items, 1), BIASES: Layout(0, items, 1 + exact)}[purpose]
 
     def absorb(self, step: Step, shared: Arrays, total: Total) -> Arrays:
@@ -92,7 +86,19 @@ class Rating(ItemTask):
             return self._absorb_moments(total)
         if purpose == COUNTS:
             return self.absorb_counts(total)
-        return self._absorb_biases(shared, total) if purpose == BIASES else self._descend(step, shared, total)
+        return (
+            self._absorb_biases(shared, total) if purpose == BIASES else self.descend(step, shared, total, total.table)
+        )
+
+    def traits(self, shared: Arrays) -> NDArray[np.float32]:
+        """Scaled so that, with W_h = I, the model starts near a ridge regression of a user's residuals on them."""
+        bias, count = (shared[name][shared["listed"]] for name in ("bias", "count"))
+        return np.stack([0.5 * bias, 0.12 * popularity(count, count)], axis=1).astype(np.float32)
+
+    def messages(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        told = value[:, None] * self.targets(traits, vectors)
+        features = torch.cat([value[:, None], value[:, None].abs(), traits * 4], dim=1)
+        return told + vectors[:, self.width :] if self.width else told, features
 
     def _absorb_moments(self, total: Total) -> Arrays:
         """Each user sent (1, mean of x, mean of 2x² - 1)/√3, for ratings x on [-1, 1]."""
@@ -128,20 +134,14 @@ class Rating(ItemTask):
             "evidence_noise": np.array([total.noise]),
         }
 
-    def _descend(self, step: Step, shared: Arrays, total: Total) -> Arrays:
-        """Vectors are pulled toward zero, and the weights toward their start, or they would grow to undo that."""
-        size, private = self.network.size, self.settings.private
-        # A private gradient has no natural size, so there the pull is measured against the noise.
-        pull = _NOISY_PENALTY * total.noise if private else _PENALTY
-        gradients = {
-            "vectors": (total.table + pull * shared["vectors"], _VECTOR_RATE),
-            "weights": (total.dense[:size] + _WEIGHT_PULL * pull * (shared["weights"] - self._start), _WEIGHT_RATE),
-        }
-        slowing, floor = 1 - _DECAY * step.index / step.stage.releases, _FLOOR * total.noise + 1e-3
-        changed = {} if private else {"loss": total.dense[size] / max(total.dense[size + 1], 1)}
-        for name, (gradient, rate) in gradients.items():
-            changed |= adam(shared, name, gradient, rate=rate * slowing, step=step.index, floor=floor)
-        return changed
+
+def popularity(count: NDArray[np.floating], among: NDArray[np.floating]) -> Floats:
+    """The log of a count, in standard units of the items that people have."""
+    weight = np.maximum(among, 0).astype(np.float64) + 1e-9
+    logs = np.log(0.1 + weight)
+    centre = np.average(logs, weights=weight)
+    spread = np.sqrt(np.average((logs - centre) ** 2, weights=weight) + 0.01)
+    return np.asarray((np.log(0.1 + np.maximum(count, 0)) - centre) / spread, np.float64)
 
 
 def emphasis(met_count: NDArray[np.floating], noise: Floats) -> Floats:

@@ -1,0 +1,58 @@
+"""What each user contributes to the releases of the ranking task."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedsocial_client.batches import Halves
+from fedsocial_client.graph import Floats, Rows
+from fedsocial_client.holdings import Holdings
+from fedsocial_client.learners.base import Outcome, Personal
+from fedsocial_client.learners.items import ItemLearner, listed
+from fedsocial_client.personal.ranking import Federated, personal_ranking
+from fedsocial_common.plan import GRADIENTS
+from fedsocial_common.privacy.clipping import Contributions
+from fedsocial_common.records import Interactions
+from fedsocial_common.storage import Arrays
+from fedsocial_common.tasks.ranking import WANTED, Ranking, gram_scale
+
+
+class RankingLearner(ItemLearner[Ranking]):
+    @staticmethod
+    def suits(holdings: Holdings) -> bool:
+        return isinstance(holdings.rows, Interactions)
+
+    def contributions(self, purpose: str, shared: Arrays, salt: int) -> Iterable[Contributions]:
+        return self.gradients(shared, salt) if purpose == GRADIENTS else self.counts(self.public_fit)
+
+    def valued(self, rows: Rows, shared: Arrays) -> Rows:
+        return rows.valued(np.ones(len(rows)))
+
+    def loss(self, halves: Halves, embeddings: Tensor, targets: Tensor, shared: Arrays) -> tuple[Tensor, Tensor]:
+        every = np.hstack([self.task.traits(shared), shared["vectors"]])
+        # A half with no items has nothing to go by.
+        h = embeddings[: 2 * halves.users] * (halves.context.counts > 0)[:, None]
+        wanted, own = (halves.askers(h) * targets).sum(dim=1), halves.context.dot(h, targets)
+        over_all = (h @ torch.as_tensor(every.T @ every) * h).sum()
+        loss = (over_all + (WANTED * (wanted - 1).square() - wanted.square() - own.square()).sum()) / 2
+        # Under `secure` the client contributes as one.
+        both = h.detach().view(2, halves.users, -1).transpose(0, 1) if self.task.settings.private else h.detach()[None]
+        return loss, gram_scale(every) * (both.mT @ both[..., 1:]).flatten(1)
+
+    def personalise(self, outcome: Outcome) -> Personal:
+        shared, circle = outcome.shared, self.circle(outcome.visitors)
+
+        def attended_rows(rows: Rows) -> Rows:
+            return listed(self.valued(self.graph.public(rows), shared), shared)
+
+        network, weights = self.social_network(attended_rows(self.graph.fit), shared, circle)
+
+        def embed(rows: Rows) -> Floats:
+            return self.embeddings(network, weights, attended_rows(rows), shared, circle)
+
+        return personal_ranking(self.graph, self.friendships, self.task, Federated(shared, embed))
+
+    def alone(self) -> Personal:
+        return personal_ranking(self.graph, self.friendships, self.task, None)
