@@ -42,13 +42,16 @@ class PublishedLayer(nn.Module):
         for matrix, a in zip(self.W.unbind(-3), self.a.unbind(-3), strict=True):
             query, key = (a @ matrix * (not self.even)).unbind(-2)
             heads.append(transform(matrix, neighbours.attend(x, query, key)))
-        return torch.tanh(_mean(heads) + self.bias)
+        return _tanh(_mean(heads) + self.bias)
 
-    def depth(self, read: list[Tensor], memory: Memory) -> Memory:
-        h, c = memory
-        enter, forget, new, leave = transform(self.gates, torch.cat([*read, h], dim=1)).chunk(4, dim=1)
-        c = forget.sigmoid() * c + enter.sigmoid() * new.tanh()
-        return leave.sigmoid() * c.tanh(), c
+    def depth(self, read: list[Tensor], memory: Memory | None) -> Memory:
+        """The first layer has no memory, which is the same as one of zeros."""
+        joined = torch.cat(read if memory is None else [*read, memory[0]], dim=1)
+        enter, forget, new, leave = self.gates[..., : joined.shape[1]].chunk(4, dim=-2)
+        c = transform(enter, joined).sigmoid() * _tanh(transform(new, joined))
+        if memory is not None:
+            c = c.addcmul(transform(forget, joined).sigmoid(), memory[1])
+        return transform(leave, joined).sigmoid() * _tanh(c), c
 
 
 class TunedLayer(nn.Module):
@@ -70,7 +73,7 @@ class TunedLayer(nn.Module):
         bonus = None if self.even else self._bonus(x, neighbours.batch)
         heads = [neighbours.attend(x, *a.unbind(-2), bonus) for a in (self.a * (not self.even)).unbind(-3)]
         carried = torch.lerp(_mean(heads), start, torch.sigmoid(_KEEP + _SHARPNESS * self.keep))
-        return carried, transform(self.W, torch.cat(heads, dim=1)).tanh()
+        return carried, _tanh(transform(self.W, torch.cat(heads, dim=1)))
 
     def depth(self, read: Tensor, x: Tensor, c: Tensor) -> Memory:
         enter, forget, leave = (
@@ -78,7 +81,7 @@ class TunedLayer(nn.Module):
             for gate in self.gates.unbind(-3)
         )
         c = forget * c + enter * read
-        return leave * c.tanh(), c
+        return leave * _tanh(c), c
 
     def _bonus(self, x: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         of_items = batch.items.dot(self.edge, batch.item_features)
@@ -119,7 +122,7 @@ class GeniePath(Model):
 
     def _plain(self, start: Tensor, batch: Batch) -> Tensor:
         neighbours = Neighbours(batch, batch.item_vectors, self.entry)
-        x, memory = start, (torch.zeros_like(start), torch.zeros_like(start))
+        x, memory = start, None
         for layer in self.get_submodule(self.path).children():
             assert isinstance(layer, PublishedLayer)
             read = [layer.breadth(start, neighbours), x] if self.lazy else [layer.breadth(x, neighbours)]
@@ -149,3 +152,8 @@ class GeniePathLazy(GeniePath):
 
 def _mean(heads: list[Tensor]) -> Tensor:
     return heads[0] if len(heads) == 1 else torch.stack(heads).mean(dim=0)
+
+
+def _tanh(x: Tensor) -> Tensor:
+    """On a CPU, torch's sigmoid is ten times quicker than its tanh."""
+    return (2 * x).sigmoid_().mul(2).sub_(1)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu
+from torch.nn.functional import embedding_bag, leaky_relu
 
 from fedsocial_common.models.batch import Batch, Segments, transform
 
@@ -44,7 +45,7 @@ class Neighbours:
         A `bonus` adds to the scores of the item edges and of the friend edges.
         """
         items, friends, friend = self.batch.items, self.batch.friends, self.batch.friend
-        asks, offers = (x * query).sum(-1), (x * key).sum(-1)
+        asks, offers = transform(torch.stack([query, key], dim=-2), x).unbind(1)
         scores = [asks + offers, self._item_scores(asks, key), friends.spread(asks) + offers.index_select(0, friend)]
         joined = leaky_relu(torch.cat(scores), 0.2)
         if bonus is not None:
@@ -55,7 +56,15 @@ class Neighbours:
         mean = of_self * x
         if len(items):
             mean = mean + self._item_states(items.sum(of_items * self.item_vectors), items.sum(of_items))
-        return mean + friends.sum(of_friends * x.index_select(0, friend)) if len(friends) else mean
+        if len(friends):
+            mean = mean + _SumOfFriends.apply(x, of_friends[:, 0], self)  # type: ignore[no-untyped-call]
+        return mean
+
+    @cached_property
+    def admirers(self) -> tuple[Segments, Tensor]:
+        """The friend edges grouped by the user who is named, and their order."""
+        named, order = self.batch.friend.sort(stable=True)
+        return Segments(named, self.batch.friends.users), order
 
     def _item_scores(self, asks: Tensor, key: Tensor) -> Tensor:
         items = self.batch.items
@@ -69,3 +78,26 @@ class Neighbours:
     def _item_states(self, vectors: Tensor, weight: Tensor) -> Tensor:
         """The weighted sum of the items' states, from that of their vectors and the sum of the weights."""
         return vectors if self.entry is None else transform(self.entry.weight, vectors) + weight * self.entry.bias
+
+
+def _weighted_sum(values: Tensor, source: Tensor, weight: Tensor, edges: Segments) -> Tensor:
+    return embedding_bag(source, values.contiguous(), edges.bags[1], mode="sum", per_sample_weights=weight)
+
+
+class _SumOfFriends(torch.autograd.Function):
+    """Σ α_j x_j with no tensor of [edges, width]. The gradient of x is the same sum along the links reversed, which
+    is several times quicker than `embedding_bag`'s own."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, alpha: Tensor, neighbours: Neighbours) -> Tensor:
+        context.neighbours, context.alpha = neighbours, alpha.detach().requires_grad_()
+        with torch.enable_grad():
+            context.sums = _weighted_sum(x.detach(), neighbours.batch.friend, context.alpha, neighbours.batch.friends)
+        return context.sums.detach()  # type: ignore[no-any-return]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        (edges, order), alpha = context.neighbours.admirers, context.alpha
+        naming = context.neighbours.batch.friends.owner.index_select(0, order)
+        by_x = _weighted_sum(gradient, naming, alpha.detach().index_select(0, order), edges)
+        return by_x, torch.autograd.grad(context.sums, alpha, gradient, retain_graph=True)[0], None
