@@ -1,13 +1,15 @@
 """The client protects its users, whatever the server asks. Every release is made here."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from fedsocial_client.ledger import Ledger
+from fedsocial_client.ledger import Ledger, affordable
 from fedsocial_common.charter import Charter
-from fedsocial_common.errors import FedsocialError
+from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.messages import Refusal, Request
+from fedsocial_common.plan import budget_of
 from fedsocial_common.privacy import noise
 from fedsocial_common.privacy.accounting import cost_of, epsilon_of, rho_of
 from fedsocial_common.privacy.clipping import UNIT, Contributions, Layout
@@ -22,6 +24,22 @@ class RefusedError(FedsocialError):
     def __init__(self, code: Refusal, message: str) -> None:
         super().__init__(message)
         self.code = code
+        if code in (Refusal.TASK, Refusal.OTHER_RUN):
+            self.exit_status = InputError.exit_status
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """For a block that looks at what the server sent, and never at the users' data."""
+    try:
+        yield
+    except (InputError, KeyError, TypeError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        raise RefusedError(
+            Refusal.MALFORMED,
+            f"The server's {what} is malformed ({cause[:200]!r}), and this client spent nothing on it. Check that "
+            "both sites have the same version of fedsocial, then give the same command again.",
+        ) from error
 
 
 @dataclass(frozen=True)
@@ -45,6 +63,11 @@ class Guard:
 
     def admit(self, charter: Charter) -> None:
         """Refuse a run at its start, not halfway, if it asks for more than the operator allows."""
+        self.permit(charter)
+        if charter.settings.private:
+            self._afford(budget_of(charter.settings) * (1 - 1e-12) - self.ledger.entry(charter.run).spent)
+
+    def permit(self, charter: Charter) -> None:
         settings = charter.settings
         if settings.privacy == "paper":
             raise RefusedError(Refusal.MODE, "The server asks for --privacy paper, which is for simulations only.")
@@ -60,9 +83,6 @@ class Guard:
                 f"The server asks for the model {settings.model!r}, which is code from outside fedsocial. "
                 "If you trust that code, name it after --allow.",
             )
-        if settings.private:
-            whole = rho_of(epsilon=settings.epsilon, delta=settings.delta)
-            self._afford(whole * (1 - 1e-12) - self.ledger.entry(charter.run).spent)
 
     def release(
         self,
@@ -107,11 +127,12 @@ class Guard:
         spent, delta = self.ledger.spent, self.limits.max_delta
         if spent + rho > self._limit:
             needed = math.ceil(100 * epsilon_of(rho=spent + rho, delta=delta)) / 100
-            left = math.floor(100 * epsilon_of(rho=self._limit - spent, delta=delta)) / 100
+            left = affordable(self._limit - spent, delta)
+            smaller = f" Or ask the server's operator for one run of --epsilon {left:g} at most." if left else ""
             raise RefusedError(
                 Refusal.BUDGET,
                 f"The server's run would bring this kit's users to ε = {needed:g} at δ = {delta:g}, past the limit "
                 f"of {self.limits.max_epsilon:g}; so far ε = {epsilon_of(rho=spent, delta=delta):.2f} is spent. "
-                f"To allow it, start this client with --max-epsilon {needed:g}. Or ask the server's operator for "
-                f"--epsilon {left:g} at most. `fedsocial update` takes in new data at no cost.",
+                f"To allow it, start this client with --max-epsilon {needed:g}.{smaller} "
+                "`fedsocial update` takes in new data at no cost.",
             )

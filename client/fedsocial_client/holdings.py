@@ -74,6 +74,8 @@ def read_rows(
 def fingerprint(value: Any) -> str:
     if is_dataclass(value):
         content = "".join(fingerprint(getattr(value, part.name)) for part in fields(value)).encode()
+    elif isinstance(value, dict):
+        content = "".join(name + fingerprint(value[name]) for name in sorted(value)).encode()
     elif isinstance(value, np.ndarray):
         content = "\0".join(value).encode() if value.dtype == object else value.tobytes()
     else:

@@ -1,5 +1,6 @@
 """What a client has spent of its users' privacy, over all its runs."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from datetime import date
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from fedsocial_common import storage
 from fedsocial_common.privacy.accounting import epsilon_of, rho_of
 from fedsocial_common.settings import Limits
+
+_PLANNED_RUNS = (1, 2, 4, 12)
 
 
 @dataclass
@@ -17,6 +20,10 @@ class Entry:
     attempt: int = 0
     rho: dict[str, float] = field(default_factory=dict)  # by purpose
     exact_releases: int = 0
+
+    def __post_init__(self) -> None:
+        if not all(0 <= number < math.inf for number in (self.attempt, self.exact_releases, *self.rho.values())):
+            raise ValueError("not an account")
 
     @property
     def spent(self) -> float:
@@ -36,7 +43,7 @@ class Ledger:
         try:
             runs = storage.read_json(path)["runs"] if path.exists() else {}
             return cls(path, {run: Entry(**entry) for run, entry in runs.items()})
-        except (KeyError, TypeError, AttributeError) as error:
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise storage.DamagedFileError(path) from error
 
     @property
@@ -65,8 +72,16 @@ class Ledger:
             costs = [f"{purpose} ρ = {rho:.4f}" for purpose, rho in entry.rho.items()]
             exact = [f"{entry.exact_releases} exact sums, which no ε covers"] * bool(entry.exact_releases)
             lines.append(f"  {entry.began}, run {run[:8]}: {', '.join(costs + exact)}")
-        lines.append(
-            f"Left under --max-epsilon {limits.max_epsilon:g}: ρ = {left:.4f}, "
-            f"which is one run of ε = {int(100 * epsilon_of(rho=left, delta=delta)) / 100:.2f}"
-        )
+        lines.append(f"Left under --max-epsilon {limits.max_epsilon:g}: ρ = {left:.4f}")
+        if total := affordable(left, delta):
+            lines += [
+                f"  {runs} run{'s' * (runs > 1)} of ε = {affordable(left / runs, delta):.2f}, "
+                f"if the server is given --epsilon {total:g} --runs {runs}"
+                for runs in _PLANNED_RUNS
+            ]
         return "\n".join(lines)
+
+
+def affordable(rho: float, delta: float) -> float:
+    """The largest ε of two decimals that costs no more than `rho`."""
+    return math.floor(100 * epsilon_of(rho=rho, delta=delta) + 1e-11) / 100

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from flwr.app import RecordDict
 
-from fedsocial_client.guard import Guard, RefusedError
+from fedsocial_client.guard import Guard, RefusedError, reading
 from fedsocial_client.holdings import Holdings
 from fedsocial_client.learners.base import Learner, Outcome
 from fedsocial_client.learners.registry import learner_for
@@ -16,18 +17,23 @@ from fedsocial_client.outcomes import read_outcomes, write_outcomes
 from fedsocial_client.parcels import Parcels, slots_for
 from fedsocial_common import messages
 from fedsocial_common.charter import Charter
-from fedsocial_common.errors import InputError
 from fedsocial_common.messages import Done, Finish, Joined, Refusal, Request, Upload
 from fedsocial_common.run_folder import RunFolder
+from fedsocial_common.storage import Arrays
 from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.registry import task_for
 
 log = logging.getLogger("fedsocial")
 
 
-def read_task(text: str, admit: Callable[[Charter], None]) -> Task:
+def read_charter(text: str | bytes) -> Charter:
+    with reading("charter"):
+        return Charter.of(json.loads(text))
+
+
+def read_task(text: str | bytes, admit: Callable[[Charter], None]) -> Task:
     """A charter is admitted before its model is built, since that may import code."""
-    charter = Charter.of(json.loads(text))
+    charter = read_charter(text)
     admit(charter)
     return task_for(charter)
 
@@ -57,7 +63,8 @@ class Site:
             self._recall(self.folder)
 
     def join(self, content: RecordDict) -> RecordDict:
-        text = messages.charter_text(content)
+        with reading("invitation"):
+            text = messages.charter_text(content)
         if self.learner is None or text != self.learner.task.charter.text:
             self._take_up(text)
         charter = self._joined().task.charter
@@ -72,10 +79,11 @@ class Site:
         ).pack()
 
     def train(self, content: RecordDict) -> RecordDict:
-        request, shared = Request.unpack(content), messages.arrays_of(content)
-        learner = self._joined(request.charter)
-        task = learner.task
-        task.check(shared, request.purpose)
+        with reading("request"):
+            request, shared = Request.unpack(content), messages.arrays_of(content)
+            learner = self._joined(request.charter)
+            task = learner.task
+            task.check(shared, request.purpose)
         release = self.guard.release(
             task.charter,
             request,
@@ -99,22 +107,48 @@ class Site:
 
     def offer_vectors(self, content: RecordDict) -> RecordDict:
         (parcels, outcome), learner = self._parcels(), self._joined()
-        vectors = learner.own_vectors(outcome.shared)
-        return messages.Parcels().pack(parcels.offer_vectors(messages.arrays_of(content), learner.users, vectors))
+        inbox, vectors = _inbox(content), learner.own_vectors(outcome.shared)
+        return messages.Parcels().pack(parcels.offer_vectors(inbox, learner.users, vectors))
 
     def take_vectors(self, content: RecordDict) -> RecordDict:
         parcels, outcome = self._parcels()
         width = self._joined().own_vectors(outcome.shared).shape[1]
-        self.outcome = replace(outcome, visitors=parcels.take_vectors(messages.arrays_of(content), width))
+        self.outcome = replace(outcome, visitors=parcels.take_vectors(_inbox(content), width))
         self._keep(delivered=False)
         return messages.Parcels().pack()
 
+    def consider(self, charter: Charter) -> None:
+        """Raise what joining this run would raise, and write nothing."""
+        self.guard.admit(charter)
+        self._learner_for(task_for(charter))
+        self._require_own_folder(charter)
+
     def _take_up(self, text: str) -> None:
+        # Once the final model is here, this run spends no more, whatever later runs have left of the budget.
+        admit = self.guard.permit if self.delivered else self.guard.admit
         if self.task is not None and text == self.task.charter.text:
-            self.guard.admit(self.task.charter)
+            admit(self.task.charter)
             task = self.task
         else:
-            task = read_task(text, self.guard.admit)
+            task = read_task(text, admit)
+        self._require_own_folder(task.charter)
+        learner = self._learner_for(task)
+        if self.folder is not None:
+            self.folder.claim(task.charter, self._inputs)
+        self.learner = learner
+
+    def _require_own_folder(self, charter: Charter) -> None:
+        if self.folder is None or not self.folder.description.exists():
+            return
+        earlier = self.folder.charter()
+        if charter.text != earlier.text:
+            differences = "; ".join(charter.differences(earlier)) or "the server has begun a new one"
+            raise RefusedError(
+                Refusal.OTHER_RUN,
+                f"{self.folder.path} holds another run: {differences}. Nothing was changed. Choose another --out.",
+            )
+
+    def _learner_for(self, task: Task) -> Learner[Any]:
         kind = learner_for(task.settings.task)
         if not kind.suits(self.holdings):
             raise RefusedError(
@@ -122,21 +156,15 @@ class Site:
                 f"The server's task is {task.settings.task}, and this client's files lack its columns. Ratings need "
                 "a rating column, which --columns can name; classification needs --features.",
             )
-        if self.folder is not None:
-            try:
-                if self.folder.claim(task.charter, self._inputs).run != task.charter.run:
-                    raise InputError(f"{self.folder.path} belongs to an earlier run. Choose another --out.")
-            except InputError as error:
-                raise RefusedError(Refusal.OTHER_RUN, str(error)) from error
-        self.learner = kind(task, self.holdings, self.others)
+        return kind(task, self.holdings, self.others)
 
     def _recall(self, folder: RunFolder) -> None:
-        if folder.description.exists():
-            self._take_up(folder.charter().text)
         if folder.shared.exists():
             outcomes, fields = read_outcomes(folder.shared)
             self.outcome, self.delivered = outcomes[self.name], fields.pop("delivered")
             self.finish = Finish.model_validate(fields)
+        if folder.description.exists():
+            self._take_up(folder.charter().text)
 
     def _joined(self, charter: str | None = None) -> Learner[Any]:
         if self.learner is None or charter not in (None, self.learner.task.charter.digest):
@@ -144,9 +172,12 @@ class Site:
         return self.learner
 
     def _note_final(self, content: RecordDict) -> None:
-        finish, shared = Finish.unpack(content), messages.arrays_of(content)
-        learner = self._joined(finish.charter)
-        learner.task.check(shared, None)
+        with reading("final model"):
+            finish, shared = Finish.unpack(content), messages.arrays_of(content)
+            learner = self._joined(finish.charter)
+            learner.task.check(shared, None)
+            if not all(np.isfinite(array).all() for array in shared.values()):
+                raise ValueError("a parameter isn't finite")
         own = learner.own_part(shared, [purpose for purpose, group in finish.groups.items() if self.name in group])
         self.finish = finish
         self.outcome = replace(self.outcome, shared=shared, own=own) if self.outcome else Outcome(shared, own)
@@ -162,6 +193,11 @@ class Site:
             raise RefusedError(Refusal.MODE, "The server asks for friends' vectors without --share-with-friends here.")
         slots, run = slots_for(self.outcome.shared, len(self.guard.clients)), self._joined().task.charter.digest
         return Parcels(self.guard.keyring, sorted(self.others), run, self.holdings.links, slots), self.outcome
+
+
+def _inbox(content: RecordDict) -> Arrays:
+    with reading("bundle of parcels"):
+        return messages.arrays_of(content)
 
 
 def _rounds_a_line(rounds: int) -> int:

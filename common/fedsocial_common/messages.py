@@ -29,6 +29,7 @@ class Refusal(StrEnum):
     ATTEMPT = "it has already answered this attempt or a later one"
     GROUP = "the group is too small to hide it, or isn't from its roster"
     NOISE = "its share of the noise would be too small"
+    MALFORMED = "it can't read the request"
     FAILED = "it has a fault of its own; see its log"
 
 

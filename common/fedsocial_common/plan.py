@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fedsocial_common.privacy.accounting import rho_of
+from fedsocial_common.settings import Training
+
 RESERVE = 0.02  # of ρ, for rounds that have to be tried again
 GRADIENTS = "gradients"
 
@@ -23,6 +26,11 @@ class Step:
     stage: Stage
     index: int
     rho: float | None
+
+
+def budget_of(settings: Training) -> float:
+    """One run's ρ. Costs add up in ρ, so N runs each get more than ε/N."""
+    return rho_of(epsilon=settings.epsilon, delta=settings.delta) / settings.runs
 
 
 def next_step(plan: list[Stage], done: Mapping[str, int], *, budget: float | None, spent: float) -> Step | None:

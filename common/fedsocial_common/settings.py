@@ -48,6 +48,7 @@ class Training(Settings):
     privacy: Mode = Field("private", description="what the server may see")
     epsilon: float = Field(4.0, ge=1e-3, le=1e6, description="the run's privacy budget ε for each user")
     delta: float = Field(1e-5, gt=0, lt=1, description="the δ at which ε is stated")
+    runs: int = Field(1, ge=1, le=1000, description="how many runs share that ε equally; this is one of them")
     rounds: int | None = Field(None, ge=1, le=10**6, description="gradient rounds (default: by task and mode)")
     seed: int | None = Field(None, ge=0, lt=2**63, description="fixes the start and, in a simulation, the noise")
 
@@ -105,6 +106,14 @@ class Limits(Settings):
     max_delta: float = Field(1e-5, gt=0, lt=1, description="the δ at which that limit is stated")
     colluders: int = Field(1, ge=0, description="how many other clients may be in league with the server")
     allow: Listed[str] = Field((), description="secure, or a package.module:Class that the server may ask for")
+
+
+class Expected(Settings):
+    """what the client expects of the run"""
+
+    scale: tuple[float, float] | None = Field(
+        None, description="check DATA against this scale before dialling, and join no run with another"
+    )
 
 
 class Waiting(Settings):

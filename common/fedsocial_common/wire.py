@@ -1,9 +1,9 @@
 """What both ends of a client's gRPC stream agree on.
 
 The client calls JOIN with its protocol version and roster fingerprint as headers. The server's first frame is a
-Greeting, after which it ends the stream if either differs, or if the call was PROBE. From then on they take turns: one
-Flower message from the server, one reply. A client that is done sends LAST ahead of its final reply, and the server
-confirms that reply by ending the stream.
+Greeting, after which it ends the stream if either differs. From then on they take turns: one Flower message from the
+server and one reply, or PING for PING. A client that is done sends LAST ahead of its final reply, and the server
+confirms that reply by ending the stream. A call of PROBE gets the Greeting and the run's charter, and joins nothing.
 """
 
 import os
@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from flwr.app import Message
 from pydantic import BaseModel
 
-from fedsocial_common.errors import FedsocialError, InputError
+from fedsocial_common.errors import InputError
 from fedsocial_common.flower import message_to_bytes
 from fedsocial_common.kits import Roster
 
@@ -28,7 +28,7 @@ MAX_MESSAGE_BYTES = 2**30
 
 SERVICE, JOIN, PROBE = "fedsocial.Grid", "Join", "Probe"
 PROTOCOL_HEADER, ROSTER_HEADER = "fedsocial-protocol", "fedsocial-roster"
-LAST = b"last"
+LAST, PING = b"last", b"ping"
 
 # Each end pings after 10 s of silence, and gives the connection up when a ping has had no answer for 20 s.
 GRPC_OPTIONS = (
@@ -76,9 +76,13 @@ class Address(NamedTuple):
 
 def frame(message: Message) -> bytes:
     encoded = message_to_bytes(message)
-    if len(encoded) > MAX_MESSAGE_BYTES:
-        raise FedsocialError(
-            f"A message of {len(encoded):,} bytes is past the limit of {MAX_MESSAGE_BYTES:,}. "
-            "Use a smaller catalogue or a smaller model."
-        )
+    check_size(len(encoded))
     return encoded
+
+
+def check_size(size: int) -> None:
+    if size > MAX_MESSAGE_BYTES:
+        raise InputError(
+            f"This run may need a message of {size:,} bytes, which is past the limit of {MAX_MESSAGE_BYTES:,}. "
+            "Use a smaller --width, fewer --layers or a smaller catalogue."
+        )

@@ -3,7 +3,8 @@ import sys
 from pathlib import Path
 
 from fedsocial import flags
-from fedsocial_common.settings import DataFiles, Limits, Sharing, Waiting
+from fedsocial_common.errors import InputError
+from fedsocial_common.settings import DataFiles, Expected, Limits, Sharing, Waiting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,14 +13,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--server", metavar="HOST:PORT", help="default: the host in the server's certificate, port 7470"
     )
-    flags.add_out(parser)
-    flags.add_settings(parser, DataFiles, Limits, Sharing, Waiting)
+    parser.add_argument("--check", action="store_true", help="try the data, the kit and the connection; spend nothing")
+    parser.add_argument("--out", type=Path, metavar="RUN", help="the folder to write; --check needs none")
+    flags.add_settings(parser, DataFiles, Expected, Limits, Sharing, Waiting)
 
 
 def run(arguments: argparse.Namespace) -> None:
     given = flags.given_settings(arguments)
-    from fedsocial.deployment import run_client
+    if arguments.out is None and not arguments.check:
+        raise InputError("Give --out RUN, the folder to write.")
+    from fedsocial.deployment import check_client, run_client
     from fedsocial_common.summary import in_words
 
-    summary = run_client(arguments.kit, arguments.data, arguments.server, arguments.out, given)
-    print(f"\n{in_words(summary)}", file=sys.stderr)
+    command = (arguments.kit, arguments.data, arguments.server, arguments.out, given)
+    if arguments.check:
+        check_client(*command)
+    else:
+        print(f"\n{in_words(run_client(*command))}", file=sys.stderr)

@@ -11,8 +11,7 @@ from flwr.serverapp import Grid, ServerApp
 from fedsocial_common import messages, storage
 from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.messages import Finish
-from fedsocial_common.plan import GRADIENTS, Step, next_step, shares
-from fedsocial_common.privacy.accounting import rho_of
+from fedsocial_common.plan import GRADIENTS, Step, budget_of, next_step, shares
 from fedsocial_common.run_folder import RunFolder
 from fedsocial_common.settings import Pacing, Waiting
 from fedsocial_common.storage import Arrays
@@ -43,7 +42,7 @@ class Federation:
 
     def __post_init__(self) -> None:
         settings = self.task.settings
-        self.budget = rho_of(epsilon=settings.epsilon, delta=settings.delta) if settings.private else None
+        self.budget = budget_of(settings) if settings.private else None
         self.quorum = max(self.pacing.quorum or len(self.clients) // 2 + 1, self.smallest_group)
         if self.quorum > len(self.clients):
             raise InputError(f"--quorum {self.quorum} is more than the roster's {len(self.clients)} clients.")
@@ -72,9 +71,9 @@ class Federation:
             log.info("Resuming after %d finished releases.", sum(progress.done.values()))
         if self._next_step() is None:
             return
-        # The attempt that was under way at a crash may have been answered.
-        progress.attempt += bool(progress.saves)
-        self._save()
+        # Since this checkpoint, one attempt may have gone into a damaged one, and another may have been under way.
+        progress.attempt += 2 * bool(progress.saves)
+        self._save(both=True)
         first_wait = min(patience, self.pacing.round_timeout) if progress.done else patience
         began = time.monotonic()
         if len(attendance.wait_for(len(self.clients), first_wait)) < self.quorum:
@@ -108,6 +107,7 @@ class Federation:
 
     def _deliver(self, attendance: Attendance) -> None:
         progress, finish, final = self.progress, self._finish(), self.task.final(self.progress.shared)
+        self._save(both=True)  # clients that have the final model don't come back to repeat a round
         if self.folder:
             storage.write_arrays(self.folder.shared, final, finish.model_dump())
         content, deadline = finish.pack(final), time.monotonic() + self.pacing.linger
@@ -144,9 +144,9 @@ class Federation:
         progress = self.progress
         return next_step(self.task.plan(progress.shared), progress.done, budget=self.budget, spent=progress.spent)
 
-    def _save(self) -> None:
+    def _save(self, *, both: bool = False) -> None:
         if self._checkpoints:
-            self._checkpoints.save(self.progress)
+            (self._checkpoints.save_both if both else self._checkpoints.save)(self.progress)
 
     def _report(self, step: Step, group: list[str]) -> None:
         stage, done = step.stage, step.index + 1

@@ -16,6 +16,7 @@ from fedsocial_common.messages import Joined, Refused
 log = logging.getLogger("fedsocial")
 
 _POLL_SECONDS, _REMIND_SECONDS = 0.05, 15
+_LONGEST_BENCH = 30  # seconds; less than the wait at the end, so that the client can still get the final model
 
 
 class Attendance:
@@ -74,11 +75,12 @@ class Attendance:
             self._faults.pop(self._nodes[name], None)
 
     def _bench(self, node: int) -> None:
-        self._benched_until[node] = time.monotonic() + 2 ** self._faults[node] - 1
+        self._benched_until[node] = time.monotonic() + min(2 ** self._faults[node] - 1, _LONGEST_BENCH)
         self._faults[node] += 1
 
     def _send(self, sent: Iterable[Message]) -> Iterable[Message]:
-        return self._grid.send_and_receive(sent, timeout=self._timeout)
+        # A SuperLink's grid goes through the messages twice, so it needs a list.
+        return self._grid.send_and_receive(list(sent), timeout=self._timeout)
 
     def _name(self, node: int) -> str:
         return self._names.get(node, f"node {node}")

@@ -30,18 +30,16 @@ _OPTIONS = (
 )
 _OPEN_FILES_WANTED = 65_536
 _GOODBYE_SECONDS = 1
+_DOUBT_SECONDS = 40  # longer than the keep-alives take to notice a dead connection
 
 
 class GrpcGrid(BaseGrid):
-    """Listens from its making until the end of its `with` block."""
+    """Listens from its making until the end of its `with` block. Clients may read the `charter` before they join."""
 
-    def __init__(self, kit: Kit, listen: str) -> None:
+    def __init__(self, kit: Kit, listen: str, charter: str = "") -> None:
         super().__init__()
-        if not kit.is_server:
-            raise InputError(f"{kit.folder} is the kit of the client {kit.name}. Give the server its own kit.")
-        if problem := kit.party.date_problem():
-            raise InputError(problem)
-        self._roster = kit.roster
+        kit.require(server=True)
+        self._roster, self._charter = kit.roster, charter.encode()
         clients = [kit.roster.parties[name] for name in kit.roster.clients]
         for problem in filter(None, (client.date_problem() for client in clients)):
             log.warning(problem)
@@ -56,7 +54,7 @@ class GrpcGrid(BaseGrid):
             method: grpc.stream_stream_rpc_method_handler(partial(self._serve, joins=method == wire.JOIN))
             for method in (wire.JOIN, wire.PROBE)
         }
-        # A stream keeps a thread. The spare ones serve probes, and streams that are replacing stale ones.
+        # A stream keeps a thread. The spare ones serve probes, and streams that wait for a stale one to end.
         self._threads = ThreadPoolExecutor(2 * len(clients) + 4)
         self._server = grpc.server(
             self._threads,
@@ -70,6 +68,7 @@ class GrpcGrid(BaseGrid):
             self.port = self._server.add_secure_port(str(address), credentials)
         except RuntimeError as error:
             raise _cannot_listen(address, "Address already in use") from error
+        log.info("Listening on port %d. Roster: %s", self.port, kit.roster.fingerprint)
         self._server.start()
 
     def __enter__(self) -> Self:
@@ -106,21 +105,17 @@ class GrpcGrid(BaseGrid):
 
     def _serve(self, incoming: Iterator[bytes], call: grpc.ServicerContext, *, joins: bool) -> Iterator[bytes]:
         name = self._caller(call)
-        if not (self._agrees(name, call) and joins):
-            yield self._greeting
-            return
-        stream = Stream(name, call.cancel)
-        try:
-            if not (call.add_callback(stream.close) and self._admit(stream)):
-                return
-            yield self._greeting
-            yield from stream.converse(incoming)
-        finally:
-            stream.close()
-            if not (stream.finished or stream.replaced or self._stopping):
-                log.warning("%s disconnected.", name)
-        if stream.replaced:
-            call.abort(grpc.StatusCode.ALREADY_EXISTS, "replaced by a newer stream")
+        agrees = self._agrees(name, call)
+        yield self._greeting
+        if agrees and not joins:
+            yield self._charter
+        elif agrees and (stream := self._admit(name, call)):
+            try:
+                yield from stream.converse(incoming)
+            finally:
+                stream.close()
+                if not (stream.finished or self._stopping):
+                    log.warning("%s disconnected.", name)
 
     def _caller(self, call: grpc.ServicerContext) -> str:
         """TLS alone would also admit a certificate that a member has signed."""
@@ -142,16 +137,19 @@ class GrpcGrid(BaseGrid):
                 return False
         return True
 
-    def _admit(self, stream: Stream) -> bool:
+    def _admit(self, name: str, call: grpc.ServicerContext) -> Stream | None:
+        """The first process with a kit keeps its place. One that comes back waits until its old stream is dead."""
+        node, stream = node_id(name), Stream(name, call.cancel)
+        earlier = self._streams.get(node)
+        if earlier and earlier.outlasts(_DOUBT_SECONDS):
+            log.warning("Refused a second process with the kit of %s, at %s.", name, call.peer())
+            call.abort(grpc.StatusCode.ALREADY_EXISTS, "this kit is connected already")
         with self._lock:
-            if self._stopping:
-                return False
-            if stale := self._streams.get(node_id(stream.name)):
-                stale.replaced = True
-                stale.close()
-            self._streams[node_id(stream.name)] = stream
-        log.info("%s connected.", stream.name)
-        return True
+            if self._stopping or self._streams.get(node) is not earlier or not call.add_callback(stream.close):
+                return None
+            self._streams[node] = stream
+        log.info("%s connected.", name)
+        return stream
 
 
 def _free_address(address: wire.Address) -> wire.Address:

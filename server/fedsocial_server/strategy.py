@@ -18,6 +18,7 @@ from fedsocial_common.privacy.masks import Words
 from fedsocial_common.privacy.noise import share_of
 from fedsocial_common.privacy.release import Total
 from fedsocial_common.tasks.base import Task
+from fedsocial_common.warm_start import keep_vectors
 from fedsocial_server.attendance import Attendance
 from fedsocial_server.checkpoints import Progress
 
@@ -96,7 +97,7 @@ class SecureSum(FedAvg):
 
     def _absorb(self, total: Total) -> None:
         progress, step = self._progress, self._step
-        changed = self._task.absorb(step, progress.shared, total)
+        changed = keep_vectors(progress.shared, self._task.absorb(step, progress.shared, total))
         loss = changed.pop("loss", None)
         progress.shared = progress.shared | changed
         progress.done[step.stage.purpose] = step.index + 1

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from queue import SimpleQueue
 
@@ -27,9 +27,8 @@ class Stream:
     def __init__(self, name: str, cancel_call: Callable[[], object]) -> None:
         self.name = name
         self.finished = False
-        self.replaced = False
         self._cancel_call = cancel_call
-        self._outbox: SimpleQueue[tuple[Message, bytes, Answer] | None] = SimpleQueue()
+        self._outbox: SimpleQueue[tuple[Message | None, bytes, Answer] | None] = SimpleQueue()
         self._lock = threading.RLock()
         self._owed: set[Answer] = set()
         self._closed = False
@@ -49,6 +48,17 @@ class Stream:
             else:
                 answer.set_result(None)
         return answer
+
+    def outlasts(self, seconds: float) -> bool:
+        """Whether a process is still at the other end: it answers a ping, or is busy and its connection holds."""
+        answer = Answer()
+        with self._lock:
+            if self._closed:
+                return False
+            self._owed.add(answer)
+            self._outbox.put((None, wire.PING, answer))
+        wait([answer], seconds)
+        return not self._closed
 
     def close(self) -> None:
         with self._lock:
@@ -81,8 +91,11 @@ class Stream:
                 if reply is not None:
                     log.warning("Dropped a reply from %s: it came too late.", self.name)
 
-    def _read_reply(self, request: Message, incoming: Iterator[bytes]) -> Message | None:
+    def _read_reply(self, request: Message | None, incoming: Iterator[bytes]) -> Message | None:
+        """With no `request`, a ping went out."""
         for _, frame in zip(range(_MAX_STRAYS), incoming, strict=False):
+            if frame == wire.PING:
+                return None
             if frame == wire.LAST:
                 self.finished = True
                 continue
@@ -91,7 +104,7 @@ class Stream:
             except ValueError:
                 log.warning("Dropped a reply from %s: it can't be decoded.", self.name)
                 return None
-            if message.metadata.reply_to_message_id == request.metadata.message_id:
+            if request is not None and message.metadata.reply_to_message_id == request.metadata.message_id:
                 return as_reply(message, request)
             log.warning("Dropped a reply from %s: it is a duplicate, or wasn't asked for.", self.name)
         raise EOFError

@@ -91,6 +91,7 @@ def test_a_slow_client_is_left_out_until_it_answers_and_nothing_queues_for_it(gr
 def test_a_disconnection_ends_the_wait(grid, kits, caplog):
     with raw_stream(kits("a"), grid) as (_, incoming):
         next(incoming)
+        await_clients(grid, "a")
         waiting = in_background(answers, grid, "a", b"", False, None)
         next(incoming)
     assert waiting.result(30) == {}
@@ -101,6 +102,7 @@ def test_a_disconnection_ends_the_wait(grid, kits, caplog):
 def test_forged_duplicate_and_undecodable_replies(grid, kits, caplog):
     with raw_stream(kits("a"), grid) as (send, incoming):
         next(incoming)
+        await_clients(grid, "a")
 
         def exchange(frames_for):
             waiting = in_background(grid.send_and_receive, toys.requests("a"))
@@ -119,25 +121,42 @@ def test_forged_duplicate_and_undecodable_replies(grid, kits, caplog):
         await_clients(grid, [])
 
 
-def test_a_new_stream_replaces_one_that_is_stuck(grid, kits):
+def test_a_client_that_comes_back_gets_in_once_its_old_stream_is_dead(grid, kits):
     with raw_stream(kits("a"), grid) as (_, incoming):
         next(incoming)
-        assert answers(grid, "a", bytes(20_000_000), timeout=0.1) == {}
-        with echoing(grid, kits, "a"), pytest.raises(grpc.RpcError):
-            list(incoming)
+        await_clients(grid, "a")
+        returning = in_background(echo, kits("a"), address_of(grid))
+        assert next(incoming) == wire.PING
+    until(lambda: answers(grid, "a", b"x", stop=True) == {"a": b"x"})
+    assert returning.result(30) is None
 
 
-def test_two_copies_of_a_kit_do_not_take_turns_for_ever(grid, kits):
-    first = in_background(echo, kits("a"), address_of(grid))
+def test_a_copy_of_a_kit_is_refused_and_the_first_carries_on(grid, kits, caplog):
+    with echoing(grid, kits, "a"):
+        for _ in range(2):
+            with pytest.raises(InputError, match="Another process has joined as a"):
+                echo(kits("a"), address_of(grid))
+            assert answers(grid, "a", b"x") == {"a": b"x"}
+    assert "Refused a second process with the kit of a" in caplog.text
+
+
+def test_a_copy_of_a_kit_is_refused_while_the_first_is_busy(grid, kits, monkeypatch):
+    monkeypatch.setattr(grid_module, "_DOUBT_SECONDS", 0.1)
+    busy, thaw = threading.Event(), threading.Event()
+    first = in_background(echo, kits("a"), address_of(grid), 30, lambda: (busy.set(), thaw.wait(30)))
     await_clients(grid, "a")
-    with echoing(grid, kits, "a"), pytest.raises(FedsocialError, match="Another process has joined as a"):
-        first.result(30)
+    waiting = in_background(answers, grid, "a", b"x")
+    assert busy.wait(30)
+    with pytest.raises(InputError, match="Another process has joined as a"):
+        echo(kits("a"), address_of(grid))
+    thaw.set()
+    assert waiting.result(30) == answers(grid, "a", b"x", stop=True) == {"a": b"x"}
+    assert first.result(30) is None
 
 
 def test_a_probe_neither_joins_nor_displaces(grid, kits):
     with echoing(grid, kits, "a"):
-        probe(kits("a"), address_of(grid))
-        probe(kits("b"), address_of(grid))
+        assert probe(kits("a"), address_of(grid)) == probe(kits("b"), address_of(grid)) == b"the charter"
         assert grid.get_node_ids() == [node_id("a")]
 
 

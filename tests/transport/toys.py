@@ -21,7 +21,7 @@ from fedsocial_server.grid import GrpcGrid
 
 
 def serve(kit, port=0):
-    return GrpcGrid(kit, f"127.0.0.1:{port}")
+    return GrpcGrid(kit, f"127.0.0.1:{port}", "the charter")
 
 
 def address_of(grid):

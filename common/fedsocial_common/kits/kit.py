@@ -88,6 +88,15 @@ class Kit:
             )
         return _roster_for(self, [self.roster_file])
 
+    def require(self, *, server: bool) -> None:
+        """Refuse a kit of the other role, or one whose certificate isn't valid today."""
+        if server and not self.is_server:
+            raise InputError(f"{self.folder} is the kit of the client {self.name}. Give the server its own kit.")
+        if self.is_server and not server:
+            raise InputError(f"{self.folder} is the server's kit. Give this client its own.")
+        if problem := self.party.date_problem():
+            raise InputError(problem)
+
     def describe(self) -> str:
         lines = [f"Kit of {self.name}. Its certificate, to hand out: {self.certificate_file}"]
         if not self.roster_file.exists():

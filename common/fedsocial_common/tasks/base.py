@@ -10,6 +10,8 @@ from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
 from fedsocial_common.storage import Arrays
 
+_HEADER_BYTES = 2**20
+
 
 class Task(ABC):
     """Everything here follows from the charter and from what was released, so none of it costs privacy."""
@@ -45,6 +47,16 @@ class Task(ABC):
 
     def shape(self, name: str, shared: Arrays) -> tuple[int, ...]:
         return self._template[name].shape
+
+    def largest_message(self) -> int:
+        """The most bytes that one message of the run can take, whatever is released."""
+        shared = self.largest()
+        uploads = (8 * self.layout(stage.purpose, shared).size for stage in self.plan(self._template))
+        return max(len(self.charter.text), sum(array.nbytes for array in shared.values()), *uploads) + _HEADER_BYTES
+
+    def largest(self) -> Arrays:
+        """Shared parameters of the largest shapes that they can have."""
+        return self._template
 
     def final(self, shared: Arrays) -> Arrays:
         """Without the optimiser's state."""

@@ -76,6 +76,11 @@ class ItemTask(Task):
     def shape(self, name: str, shared: Arrays) -> tuple[int, ...]:
         return (listed_items(shared), self.columns) if name == "vectors" else super().shape(name, shared)
 
+    def largest(self) -> Arrays:
+        listed = np.arange(len(self.charter.catalogue)) < _MOST_LISTED
+        vectors = np.broadcast_to(np.float32(0), (int(listed.sum()), self.columns))
+        return super().largest() | {"listed": listed, "vectors": vectors}
+
     def describe(self, shared: Arrays) -> str:
         return f"{listed_items(shared):,} of {len(self.charter.catalogue):,} items get a vector"
 

@@ -15,6 +15,7 @@ from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
 from fedsocial_common.storage import Arrays
 from fedsocial_common.tasks.items import COUNTS, Descent, ItemTask
+from fedsocial_common.tasks.pooling import pool
 
 MOMENTS, BIASES = "moments", "biases"
 PUBLIC_TRAITS = 2  # an item's bias and popularity come before its vector
@@ -71,7 +72,7 @@ class Rating(ItemTask):
             MOMENTS: (),
             COUNTS: (),
             BIASES: ("moments", "met_count", "count_noise", "bias"),
-            GRADIENTS: ("moments", "count", "bias", "listed", "vectors", "weights"),
+            GRADIENTS: ("moments", "count", "count_noise", "bias", "listed", "vectors", "weights"),
         }[purpose]
 
     def layout(self, purpose: str, shared: Arrays) -> Layout:
@@ -122,7 +123,10 @@ class Rating(ItemTask):
             )
         else:
             gain = total.table[:, 1]
-        precision, pull = natural(evidence, gain, total.noise)
+        earlier = np.column_stack([shared["evidence"], shared["gain"]]).astype(np.float64)
+        sums, noise = pool(np.column_stack([evidence, gain]), total.noise, earlier, float(shared["evidence_noise"][0]))
+        evidence, gain = sums.T
+        precision, pull = natural(evidence, gain, noise)
         clear = shared["count"] >= 3 * shared["count_noise"]
         variance = _bias_variance(precision[clear], pull[clear])
         return {
@@ -131,7 +135,7 @@ class Rating(ItemTask):
             "evidence": evidence.astype(np.float32),
             "gain": gain.astype(np.float32),
             "bias_variance": np.array([variance]),
-            "evidence_noise": np.array([total.noise]),
+            "evidence_noise": np.array([noise]),
         }
 
 
