@@ -1,0 +1,1 @@
+"""`--privacy paper`: FeSoG's published protocol. It protects nobody, and is here to be reproduced and attacked."""
