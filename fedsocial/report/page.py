@@ -11,7 +11,7 @@ from fedsocial.report.audits import audit_section
 from fedsocial.report.content import Section, shown, versions
 from fedsocial.report.runs import runs_section
 from fedsocial.report.sweeps import sweep_section
-from fedsocial.sweep_results import RESULTS
+from fedsocial.sweep.results import RESULTS
 from fedsocial_common import storage
 from fedsocial_common.errors import InputError
 from fedsocial_common.run_folder import RunFolder

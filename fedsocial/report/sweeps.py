@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from fedsocial.report.content import NOTHING, Picture, Section, Table, metric_name, shown
 from fedsocial.report.plotting import GREY, WIDTH, as_svg, colour, label, legend_below, marker
 from fedsocial.report.training import training_pictures
-from fedsocial.sweep_results import RESULTS, WARNING, Estimate, Point
+from fedsocial.sweep.results import RESULTS, WARNING, Estimate, Point
 from fedsocial_common import storage
 from fedsocial_common.summary import gain
 
