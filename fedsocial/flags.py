@@ -1,6 +1,7 @@
 """Turns groups of settings into flags, and flags and a TOML file back into settings."""
 
 import argparse
+import shlex
 import tomllib
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -53,6 +54,18 @@ def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
         given |= {name: getattr(arguments, name) for name in group.model_fields if hasattr(arguments, name)}
         group.pick(given)
     return given
+
+
+def spelt_out(command: str, arguments: argparse.Namespace, given: dict[str, Any], own: list[Any]) -> str:
+    """The command that repeats an experiment, with the settings of any --config as flags, and then its `own`."""
+    words = ["fedsocial", command, arguments.data]
+    for name, value in ({"test": arguments.test} | given).items():
+        parts = list(map(str, value)) if isinstance(value, list) else [str(value)]
+        if value is True:
+            words.append(flag(name))
+        elif value is not None and value is not False and parts:
+            words += [flag(name), *(parts if name == "scale" else [",".join(parts)])]
+    return shlex.join(map(str, [*words, *own, "--out", arguments.out]))
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
