@@ -31,10 +31,10 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    parsed = _parser(arguments[:1]).parse_args(arguments)
-    _log_to_standard_error(verbose=parsed.verbose)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        parsed = _parser(arguments[:1]).parse_args(arguments)
+        _log_to_standard_error(verbose=parsed.verbose)
         parsed.run(parsed)
         sys.stdout.flush()
     except FedsocialError as error:
