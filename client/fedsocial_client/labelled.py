@@ -1,27 +1,19 @@
-"""A client's users with their features and labels, in the order of the charter, and a model's loss on them."""
+"""A client's users with their features and labels, in the order of the charter."""
 
 import logging
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from fedsocial_client.graph import Friendships, held_out
+from fedsocial_client.graph import held_out
 from fedsocial_client.holdings import Holdings, Observed
 from fedsocial_common.charter import Charter
 from fedsocial_common.ids import Names, Positions, keys, positions
-from fedsocial_common.models.base import Network
-from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments
 from fedsocial_common.records import Features, Labels
-from fedsocial_common.tasks.features import Flags, Floats, Values, standardised
+from fedsocial_common.tasks.features import Flags, Values
 
 log = logging.getLogger("fedsocial")
-
-_MOST_DROPPED = 0.7
 
 
 @dataclass(frozen=True)
@@ -50,60 +42,6 @@ class LabelledUsers:
         if not charter.settings.multi_label and (several := np.sum(labels.sum(axis=1) > 1)):
             log.warning("%d users have several labels, but this run predicts one. It needs --multi-label.", several)
         return cls(_ordered(holdings.features, charter.feature_names), labels, fit, held, known)
-
-
-@dataclass(frozen=True, eq=False)
-class Lesson:
-    """The users whose labels a model learns from, and those near enough to them to matter."""
-
-    batch: Batch
-    taught: Tensor  # positions in the batch
-    labels: Tensor
-    multi_label: bool
-
-    @classmethod
-    def of(cls, data: LabelledUsers, links: Friendships, units: Floats, network: Network, multi: bool) -> "Lesson":
-        hops = getattr(network.model, "hops", None)
-        near = inner = np.full(len(data.features), hops is None)
-        near[data.fit] = True
-        for _ in range(hops or 0):
-            inner, near = near, near | (np.bincount(links.friend[near[links.user]], minlength=len(near)) > 0)
-        place, kept = np.cumsum(near) - 1, inner[links.user]
-        batch = batch_from(
-            standardised(data.features[near], units), Friendships(place[links.user[kept]], place[links.friend[kept]])
-        )
-        return cls(batch, torch.as_tensor(place[data.fit]), torch.as_tensor(data.labels[data.fit]), multi)
-
-    def loss(self, network: Network, weights: Tensor, *, labelled: float, seed: tuple[int, ...]) -> Tensor:
-        """With fewer `labelled` users than features, a model would learn them by heart, so features are dropped."""
-        own = self.batch.own
-        dropped = _MOST_DROPPED * own.shape[1] / (own.shape[1] + labelled)
-        if dropped > 0.05:
-            place, values = self._entries
-            kept = torch.as_tensor(np.random.default_rng(seed).random(len(place), np.float32) > dropped)
-            own = own.new_zeros(own.shape).put_(place, values * kept / (1 - dropped))
-        logits = network.embed(weights, replace(self.batch, own=own))
-        return label_loss(logits.index_select(0, self.taught), self.labels, multi_label=self.multi_label)
-
-    @cached_property
-    def _entries(self) -> tuple[Tensor, Tensor]:
-        place = self.batch.own.flatten().nonzero()[:, 0]
-        return place, self.batch.own.take(place)
-
-
-def batch_from(features: Values, links: Friendships | None = None) -> Batch:
-    own, nobody = torch.as_tensor(features), Segments.none(len(features))
-    friends = nobody if links is None else Segments(torch.as_tensor(links.user), len(own))
-    friend = nobody.owner if links is None else torch.as_tensor(links.friend)
-    return Batch(own, own.new_zeros(len(own)), nobody, own[:0], own.new_zeros(0, EDGE_FEATURES), friends, friend)
-
-
-def label_loss(logits: Tensor, labels: Tensor, *, multi_label: bool) -> Tensor:
-    """The sum of the users' cross-entropies."""
-    targets = labels.to(logits.dtype)
-    if multi_label:
-        return binary_cross_entropy_with_logits(logits, targets, reduction="sum")
-    return cross_entropy(logits, targets / targets.sum(dim=1, keepdim=True), reduction="sum")
 
 
 def _marked(rows: Observed, users: Names, charter: Charter) -> NDArray[np.bool_]:

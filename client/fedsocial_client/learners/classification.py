@@ -10,10 +10,11 @@ from torch import Tensor
 
 from fedsocial_client.graph import Friendships
 from fedsocial_client.holdings import Holdings
-from fedsocial_client.labelled import LabelledUsers, Lesson, batch_from, label_loss
+from fedsocial_client.labelled import LabelledUsers
 from fedsocial_client.learners.base import Learner, Outcome, Personal
 from fedsocial_client.learners.items import gradients_of
-from fedsocial_client.personal.classification import Opinion, chances_of, personal_labels
+from fedsocial_client.lesson import Lesson, batch_from, chances_of, label_loss
+from fedsocial_client.personal.classification import Opinion, personal_labels
 from fedsocial_common.ids import Positions
 from fedsocial_common.models.base import Network
 from fedsocial_common.optimiser import adam
@@ -106,8 +107,8 @@ class ClassificationLearner(Learner[Classification]):
         units = shared["units"].tobytes()
         if self._lesson is None or self._lesson[0] != units:
             self._lesson = units, Lesson.of(self.data, self.friendships, shared["units"], network, self._multi)
-        weights, seed = torch.tensor(shared["weights"], requires_grad=True), (self.task.settings.seed or 0, salt)
-        loss = self._lesson[1].loss(network, weights, labelled=float(shared["labelled"][0]), seed=seed)
+        weights, seed = torch.tensor(shared["weights"], requires_grad=True), self.task.settings.seed or 0
+        loss = self._lesson[1].loss(network, weights, labelled=float(shared["labelled"][0]), seed=seed, step=salt)
         return torch.cat([gradients_of(loss, weights)[0], loss.detach()[None]]).numpy(force=True)
 
     def _trained_on_links(self, network: Network, start: Values, shared: Arrays) -> Values:

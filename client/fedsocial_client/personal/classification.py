@@ -10,8 +10,9 @@ from torch import Tensor
 
 from fedsocial_client.classifier import Classifier, chosen
 from fedsocial_client.graph import Friendships
-from fedsocial_client.labelled import LabelledUsers, label_loss
+from fedsocial_client.labelled import LabelledUsers
 from fedsocial_client.learners.base import Personal, Visitors
+from fedsocial_client.lesson import chances_of, label_loss
 from fedsocial_client.metrics import label_tally
 from fedsocial_common.charter import Charter
 from fedsocial_common.ids import Names, Positions, positions
@@ -62,10 +63,6 @@ def personal_labels(
     chances = chances_of(evidence(data.known) @ _weigh(seen, truth, start, multi), multi_label=multi).numpy(force=True)
     usual = chances.sum(axis=0, keepdims=True) / max(len(chances), 1)
     return Personal(Classifier(users, charter.catalogue, np.vstack([chances, usual]), multi), tally)
-
-
-def chances_of(logits: Tensor, *, multi_label: bool) -> Tensor:
-    return logits.sigmoid() if multi_label else logits.softmax(dim=1)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,91 @@
+"""A model's loss on a client's labelled graph."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, normalize
+
+from fedsocial_client.graph import Friendships
+from fedsocial_client.labelled import LabelledUsers
+from fedsocial_common.models.base import Network
+from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments
+from fedsocial_common.tasks.features import Floats, Values, standardised
+
+_MOST_DROPPED, _CONSISTENCY, _WARM_UP = 0.7, 3.0, 30
+_ALIGN = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """The users whose labels a model learns from, and those near enough to them to matter."""
+
+    batch: Batch
+    taught: Tensor  # positions in the batch
+    labels: Tensor
+    multi_label: bool
+
+    @classmethod
+    def of(cls, data: LabelledUsers, links: Friendships, units: Floats, network: Network, multi: bool) -> "Lesson":
+        hops = getattr(network.model, "hops", None)
+        near = inner = np.full(len(data.features), hops is None)
+        near[data.fit] = True
+        for _ in range(hops or 0):
+            inner, near = near, near | (np.bincount(links.friend[near[links.user]], minlength=len(near)) > 0)
+        place, kept = np.cumsum(near) - 1, inner[links.user]
+        batch = batch_from(
+            standardised(data.features[near], units), Friendships(place[links.user[kept]], place[links.friend[kept]])
+        )
+        return cls(batch, torch.as_tensor(place[data.fit]), torch.as_tensor(data.labels[data.fit]), multi)
+
+    def loss(self, network: Network, weights: Tensor, *, labelled: float, seed: int, step: int) -> Tensor:
+        """With fewer `labelled` users than features, a model would learn them by heart. So features are dropped at
+        random, and every user's answer is to stay what it is with all of them (Feng et al. 2020)."""
+        own = self.batch.own
+        scarce = own.shape[1] / (own.shape[1] + labelled)
+        if scarce < 0.1:
+            return self._misfit(network.embed(weights, self.batch))
+        (place, values), dropped = self._entries, _MOST_DROPPED * scarce
+        kept = torch.as_tensor(np.random.default_rng((seed, step)).random(len(place), np.float32) > dropped)
+        thinned = own.new_zeros(own.shape).put_(place, values * kept / (1 - dropped))
+        logits = network.embed(weights, replace(self.batch, own=thinned))
+        aim = self._surer(network.embed(weights.detach(), self.batch))
+        apart = (chances_of(logits, multi_label=self.multi_label) - aim).square().sum(dim=1).mean()
+        return self._misfit(logits) + _CONSISTENCY * scarce**2 * min(step / _WARM_UP, 1) * len(self.taught) * apart
+
+    def _misfit(self, logits: Tensor) -> Tensor:
+        return label_loss(logits.index_select(0, self.taught), self.labels, multi_label=self.multi_label)
+
+    def _surer(self, logits: Tensor) -> Tensor:
+        """Sharper chances, with each label about as frequent as before, so that a rare one doesn't die out."""
+        chances = chances_of(logits, multi_label=self.multi_label)
+        if self.multi_label:
+            return chances
+        sharp = normalize(chances.square(), p=1)
+        return normalize(sharp * (chances.sum(dim=0) / (sharp.sum(dim=0) + 1e-6)) ** _ALIGN, p=1)
+
+    @cached_property
+    def _entries(self) -> tuple[Tensor, Tensor]:
+        place = self.batch.own.flatten().nonzero()[:, 0]
+        return place, self.batch.own.take(place)
+
+
+def batch_from(features: Values, links: Friendships | None = None) -> Batch:
+    own, nobody = torch.as_tensor(features), Segments.none(len(features))
+    friends = nobody if links is None else Segments(torch.as_tensor(links.user), len(own))
+    friend = nobody.owner if links is None else torch.as_tensor(links.friend)
+    return Batch(own, own.new_zeros(len(own)), nobody, own[:0], own.new_zeros(0, EDGE_FEATURES), friends, friend)
+
+
+def label_loss(logits: Tensor, labels: Tensor, *, multi_label: bool) -> Tensor:
+    """The sum of the users' cross-entropies."""
+    targets = labels.to(logits.dtype)
+    if multi_label:
+        return binary_cross_entropy_with_logits(logits, targets, reduction="sum")
+    return cross_entropy(logits, targets / targets.sum(dim=1, keepdim=True), reduction="sum")
+
+
+def chances_of(logits: Tensor, *, multi_label: bool) -> Tensor:
+    return logits.sigmoid() if multi_label else logits.softmax(dim=1)
