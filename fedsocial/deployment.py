@@ -41,6 +41,8 @@ def open_federation(kit: Kit, folder: RunFolder, given: inputs.Given) -> Federat
     if len(clients) < smallest:
         raise InputError(f"An exact sum hides a client only among {smallest} or more. Use --privacy private.")
     pacing, waiting, task = Pacing.pick(given), Waiting.pick(given), task_for(charter)
+    if pacing.quorum and pacing.quorum > len(clients):
+        raise InputError(f"--quorum {pacing.quorum} is more than the roster's {len(clients)} clients.")
     wire.check_size(task.largest_message())
     start = start_from(PublicFiles.pick(given).start_from, task)
     task = task_for(folder.claim(charter, {"role": "server", "--start-from": fingerprint(start)}))

@@ -9,7 +9,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedsocial_common import messages, storage
-from fedsocial_common.errors import FedsocialError, InputError
+from fedsocial_common.errors import FedsocialError
 from fedsocial_common.messages import Finish
 from fedsocial_common.plan import GRADIENTS, Step, budget_of, next_step, shares
 from fedsocial_common.run_folder import RunFolder
@@ -44,8 +44,6 @@ class Federation:
         settings = self.task.settings
         self.budget = budget_of(settings) if settings.private else None
         self.quorum = max(self.pacing.quorum or len(self.clients) // 2 + 1, self.smallest_group)
-        if self.quorum > len(self.clients):
-            raise InputError(f"--quorum {self.quorum} is more than the roster's {len(self.clients)} clients.")
         self._checkpoints = self.folder and Checkpoints(self.folder.path)
         resumed = self._checkpoints and self._checkpoints.latest()
         self.progress = resumed or Progress(self.task.initial() | self.start)
@@ -111,6 +109,7 @@ class Federation:
         if self.folder:
             storage.write_arrays(self.folder.shared, final, finish.model_dump())
         content, deadline = finish.pack(final), time.monotonic() + self.pacing.linger
+        attendance.readmit_all()  # there is no round left to spoil
         relay_between_friends(
             attendance, [name for name in attendance.present() if name not in progress.delivered], content
         )

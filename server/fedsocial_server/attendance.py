@@ -1,6 +1,7 @@
 """Which clients of the roster have joined the run and can be asked now."""
 
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -16,7 +17,7 @@ from fedsocial_common.messages import Joined, Refused
 log = logging.getLogger("fedsocial")
 
 _POLL_SECONDS, _REMIND_SECONDS = 0.05, 15
-_LONGEST_BENCH = 30  # seconds; less than the wait at the end, so that the client can still get the final model
+_LONGEST_UNINVITED = 30  # seconds; an invitation costs no budget, unlike a spoilt round
 
 
 class Attendance:
@@ -74,8 +75,12 @@ class Attendance:
         for name in names:
             self._faults.pop(self._nodes[name], None)
 
-    def _bench(self, node: int) -> None:
-        self._benched_until[node] = time.monotonic() + min(2 ** self._faults[node] - 1, _LONGEST_BENCH)
+    def readmit_all(self) -> None:
+        self._faults.clear()
+        self._benched_until.clear()
+
+    def _bench(self, node: int, longest: float = math.inf) -> None:
+        self._benched_until[node] = time.monotonic() + min(2 ** self._faults[node] - 1, longest)
         self._faults[node] += 1
 
     def _send(self, sent: Iterable[Message]) -> Iterable[Message]:
@@ -98,10 +103,10 @@ class Attendance:
     def _admit(self, reply: Message) -> None:
         node, content = reply.metadata.src_node_id, self._content(reply)
         if content is None:
-            self._bench(node)
+            self._bench(node, _LONGEST_UNINVITED)
         elif problem := self._enrol(node, content):
             log.warning("%s can't join: %s.", self._name(node), problem)
-            self._bench(node)
+            self._bench(node, _LONGEST_UNINVITED)
 
     def _enrol(self, node: int, content: RecordDict) -> str | None:
         try:

@@ -1,0 +1,147 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fedsocial.simulation import federate, simulate_into, simulated_sites
+from fedsocial_client.ledger import Ledger
+from fedsocial_common import storage
+from fedsocial_common.charter import Charter
+from fedsocial_common.errors import InputError
+from fedsocial_common.ids import as_names
+from fedsocial_common.plan import budget_of
+from fedsocial_common.privacy.accounting import rho_of
+from fedsocial_common.run_folder import RunFolder
+from fedsocial_common.settings import Limits, Training
+from fedsocial_common.tasks.pooling import pool
+from fedsocial_common.tasks.registry import task_for
+from fedsocial_common.warm_start import keep_vectors, start_from
+from tests.deployment.outcomes import finish, refusal
+from tests.support import scenario, small_ratings
+
+
+def task_of(catalogue, features=(), **settings):
+    return task_for(Charter("run", Training(scale=(1, 5), **settings), as_names(catalogue), as_names(features)))
+
+
+def leave(folder, task, **changes):
+    """A finished run's folder."""
+    with RunFolder(folder).held() as run:
+        run.claim(task.charter, {"role": "server"})
+        storage.write_arrays(run.shared, task.initial() | changes, {})
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["rating", "ranking"])
+def test_items_keep_what_they_had_by_id_when_the_catalogue_and_the_short_list_change(tmp_path, kind):
+    old, new = task_of("bdf", task=kind), task_of("abf", task=kind)  # as long as `moments`, which isn't by item
+    vectors, weights = np.float32([[2], [4], [6]]).repeat(old.columns, axis=1), old.initial()["weights"] + 1
+    leave(tmp_path, old, listed=np.ones(3, bool), vectors=vectors, weights=weights, count=np.float32([2, 4, 6]))
+    start = start_from(tmp_path, new)
+    assert start["count"].tolist() == [0, 2, 6]
+    assert np.array_equal(start["weights"], weights)
+    assert np.array_equal(start.get("moments"), old.initial().get("moments"))
+    drawn = {"listed": np.array([True, False, True]), "vectors": np.full((2, new.columns), 9, np.float32)}
+    assert keep_vectors(start, drawn)["vectors"][:, 0].tolist() == [9, 6]
+
+
+def test_a_task_with_only_weights_carries_them_over_for_the_same_labels_and_features(tmp_path):
+    settings = {"task": "classification", "model": "geniepath"}
+    task = task_of("xy", "fg", **settings)
+    leave(tmp_path, task, weights=(weights := task.initial()["weights"] + 1))
+    assert np.array_equal(start_from(tmp_path, task)["weights"], weights)
+    for labels, features, cause in ("xz", "fg", "the labels differ"), ("xy", "fh", "the feature names differ"):
+        with pytest.raises(InputError, match=cause):
+            start_from(tmp_path, task_of(labels, features, **settings))
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"model": "fedmf"}, "--model was fesog and is now fedmf"),
+        ({"task": "ranking"}, "--task was rating and is now ranking"),
+        ({"width": 5}, "--width was the default and is now 5"),
+        ({"privacy": "private"}, "--privacy was secure and is now private"),
+        ({"catalogue": "xyz"}, "shares no item"),
+    ],
+)
+def test_a_run_that_does_not_fit_is_refused(tmp_path, settings, cause):
+    same = {"catalogue": "abc", "privacy": "secure"}
+    leave(tmp_path, task_of(**same))
+    with pytest.raises(InputError, match=cause):
+        start_from(tmp_path, task_of(**same | settings))
+
+
+def test_a_folder_with_no_finished_run_is_refused(tmp_path):
+    task = task_of("abc")
+    with pytest.raises(InputError, match="not a run folder"):
+        start_from(tmp_path, task)
+    RunFolder(leave(tmp_path, task)).shared.unlink()
+    with pytest.raises(InputError, match="Finish it first"):
+        start_from(tmp_path, task)
+
+
+def test_pooled_sums_have_the_stated_noise_and_follow_real_changes():
+    random = np.random.default_rng(0)
+    size = random.uniform(1, 50, 20_000)
+    earlier, truth = size * random.normal(size=len(size)), np.zeros(len(size))
+    truth[:], truth[0] = 1.5 * earlier, 1000
+    now = np.column_stack([truth + random.normal(0, 2, len(size)), 1.5 * size])
+    sums, noise = pool(now, 2, np.column_stack([earlier + random.normal(0, 1, len(size)), size]), 1)
+    assert noise == pytest.approx((1 / 2**2 + 1 / 1.5**2) ** -0.5)
+    assert np.std(sums[:, 0] - truth) == pytest.approx(noise, rel=0.05)
+    assert sums[0, 0] == now[0, 0]
+    assert pool(now, 2, 0 * now, 0) == (now, 2)
+
+
+def test_a_second_simulation_goes_on_from_the_first(tmp_path):
+    first = scenario(privacy="secure", rounds=15)
+    history = simulate_into(tmp_path / "first", first)["history"]
+    second = replace(first, start=start_from(tmp_path / "first", task_for(first.charter)))
+    cold, warm = history[0]["loss"], simulate_into(tmp_path / "second", second)["history"][0]["loss"]
+    assert warm < (cold + min(point["loss"] for point in history[-3:])) / 2 < cold
+    with pytest.raises(InputError, match="--start-from differs"):
+        simulate_into(tmp_path / "first", second)
+
+
+def test_under_noise_a_chain_of_runs_knows_the_counts_and_biases_better_than_one():
+    whole = small_ratings(users=400, items=200)
+
+    def run(start, salt, **given):
+        task = task_for(scenario(whole, rounds=1, **given).charter)
+        return task.final(
+            federate(task, simulated_sites(task, {"a": whole}, salt=(salt,)), start=start).progress.shared
+        )
+
+    truth, chained = run({}, 0, epsilon=1e4), (single := run({}, 0, runs=4))
+    for salt in 1, 2, 3:
+        chained = run(chained, salt, runs=4)
+    for name in "count", "bias":
+        assert np.std(chained[name] - truth[name]) < 0.9 * np.std(single[name] - truth[name])
+
+
+def test_the_options_that_kit_show_offers_fit_into_what_is_left():
+    ledger, limits = Ledger(), Limits()
+    ledger.charge("first", 1, "counts", 0.1)
+    offers = [line.split() for line in ledger.describe(limits).splitlines() if "--runs" in line]
+    assert len(offers) == 4
+    for *_, epsilon, _, runs in offers:
+        planned = int(runs) * budget_of(Training(epsilon=epsilon, runs=runs))
+        assert 0.99 < planned / (rho_of(epsilon=4, delta=1e-5) - 0.1) <= 1
+
+
+def test_real_clients_take_part_in_the_planned_runs_and_refuse_one_more(lab):
+    options, first = ("--runs", 2, "--rounds", 2), lab.sites / "server" / "run"
+    finish(lab.server(*options), *lab.clients())
+    half = lab.spent("client-1")
+    with (lab.data / "catalogue.txt").open("a") as catalogue:
+        catalogue.write("a-new-item\n")
+    finish(lab.server(*options, "--start-from", first, out="second"), *lab.clients(out="second"))
+    assert lab.spent("client-1") == pytest.approx(2 * half) == 0.98 * rho_of(epsilon=4, delta=1e-5)
+    assert lab.shared("client-1", "second")["count_noise"] < 0.9 * lab.shared("server")["count_noise"]
+    lab.server(*options, out="third")
+    said = refusal(lab.client("client-1", out="third"), 1)
+    for words in "so far ε = 3.95 is spent", "--max-epsilon 5.", "--epsilon 0.4", "fedsocial update":
+        assert words in said
+    finish(again := lab.client("client-1", "--max-epsilon", 1))
+    assert "already holds this finished run" in again.said

@@ -1,0 +1,162 @@
+"""Deployed clients, with their real kits and ledgers, and a server that may lie."""
+
+import json
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from flwr.app import Array, ArrayRecord, Message, RecordDict
+
+from benchmarks.wiretap import Wiretap, opened, with_content
+from fedsocial import inputs
+from fedsocial.deployment import open_site
+from fedsocial.local_grid import LocalGrid
+from fedsocial_client.app import answer
+from fedsocial_common import messages
+from fedsocial_common.errors import FedsocialError
+from fedsocial_common.flower import message_from_bytes
+from fedsocial_common.messages import Finish, Refusal, Refused, Request, Upload
+from fedsocial_common.privacy.clipping import UNIT
+from fedsocial_common.tasks.registry import task_for
+from tests.deployment.outcomes import finish, refusal
+
+
+def test_a_capture_holds_no_user_id_and_its_size_does_not_depend_on_the_data(lab):
+    (lab.data / "client-2/ratings.csv").write_text("user,item,rating\nonly-one,not-in-the-catalogue,3\n")
+    (lab.data / "client-2/friends.csv").write_text("user,friend,client\nonly-one,far-away,client-1\n")
+    sent = defaultdict(list)
+    with Wiretap(lab, up=lambda name, frame: sent[name].append(frame) or [frame]) as tap:
+        finish(lab.server("--rounds", 3), *lab.clients("--share-with-friends"))
+
+    def sizes(name):
+        """Flower's envelope has a time and the message's number, whose lengths vary by a few bytes."""
+        contents = [message_from_bytes(frame).content for frame in sent[name] if len(frame) > 4]
+        return [len(with_content(sent["client-1"][0], content)) for content in contents]
+
+    assert sum(bool(opened(frame, Upload)) for frame in sent["client-1"]) == 6
+    assert sizes("client-1") == sizes("client-2") == sizes("client-3")
+    for name in lab.names:
+        assert np.abs(np.subtract(*([len(frame) for frame in sent[who]] for who in (name, "client-1")))).max() <= 4
+        everything = b"".join(sent[name]) + repr(tap.headers[name]).encode()
+        assert name.encode() in everything
+        for private in b"user-0", b"user-1", b"only-one", b"far-away", b"item-", b"not-in-the", b"ratings.csv":
+            assert private not in everything
+
+
+def test_a_malformed_request_is_explained_to_the_operator(lab):
+    def garble(name, frame):
+        return [with_content(frame, RecordDict()) if opened(frame, Request) else frame]
+
+    with Wiretap(lab, down=garble):
+        server = lab.server()
+        for client in lab.clients():
+            assert "The server's request is malformed" in refusal(client, 1)
+        server.await_words("client-1 refused: it can't read the request")
+    assert lab.spent("client-1") == 0
+
+
+class Liar:
+    """Invites the lab's clients, in this process, and then asks them whatever it likes."""
+
+    def __init__(self, lab, limits=None, **given):
+        LocalGrid({})  # Flower makes no message before there is a grid
+        self.task = task_for(inputs.draw_up({"catalogue": lab.data / "catalogue.txt", "scale": lab.scale} | given))
+        self.sites = {
+            name: open_site(lab.kit(name), str(lab.data / name / "ratings.csv"), None, limits or {})
+            for name in lab.names
+        }
+        for name in lab.names:
+            self.send(name, messages.JOIN, messages.invitation(self.task.charter.text))
+
+    def send(self, name, kind, content):
+        return answer(self.sites[name], Message(content, 1, kind))
+
+    def request(self, **lies):
+        fields = {"attempt": 1, "purpose": "counts", "round": 0, "group": tuple(self.sites), "noise": 50.0}
+        return Request.model_construct(**{"charter": self.task.charter.digest} | fields | lies)
+
+    def ask(self, name, arrays=None, **lies):
+        """The upload's words, or the refusal's code."""
+        request = self.request(**lies)
+        shared = {key: self.task.initial()[key] for key in self.task.inputs(request.purpose)}
+        content = self.send(name, messages.TRAIN, request.pack(shared | (arrays or {})))
+        if "Refused" in content["config"]:
+            return Refused.unpack(content).code
+        return messages.arrays_of(content)["words"]
+
+
+def deviation(uploads):
+    return np.std(np.sum(uploads, axis=0).view(np.int64) / UNIT)
+
+
+@pytest.mark.parametrize(
+    "lie",
+    [
+        {"noise": 49.0},
+        {"round": 1},
+        {"attempt": 3},
+        {"group": ("client-1", "client-2")},
+        {"arrays": {"bias": np.full(60, 0.1, np.float32)}},
+    ],
+)
+def test_clients_who_were_told_different_things_sum_to_nothing_but_masks(lab, lie):
+    liar = Liar(lab)
+    assert deviation([liar.ask(name, purpose="biases") for name in lab.names]) < 100
+    told = [{"attempt": 2, "purpose": "biases"} | (lie if name == "client-1" else {}) for name in lab.names]
+    assert deviation([liar.ask(name, **fields) for name, fields in zip(lab.names, told, strict=True)]) > 1e10
+    assert lab.spent("client-1") == pytest.approx(1 / 5000 + 1 / (2 * told[0].get("noise", 50) ** 2))
+
+
+def test_repeats_and_greed_are_refused_across_restarts(lab):
+    liar = Liar(lab)
+    assert isinstance(liar.ask("client-1", attempt=5), np.ndarray)
+    liar.sites["client-1"] = open_site(lab.kit("client-1"), str(lab.data / "client-1/ratings.csv"), None, {})
+    liar.send("client-1", messages.JOIN, messages.invitation(liar.task.charter.text))
+    for lies, code in [
+        ({"attempt": 5}, Refusal.ATTEMPT),
+        ({"attempt": 4}, Refusal.ATTEMPT),
+        ({"noise": 1.0}, Refusal.BUDGET),
+        ({"noise": 1e-8}, Refusal.NOISE),
+        ({"noise": None}, Refusal.MODE),
+        ({"group": ("client-1", "client-2", "client-2")}, Refusal.GROUP),
+        ({"group": ("client-1", "invented")}, Refusal.GROUP),
+        ({"group": ("client-2", "client-3")}, Refusal.GROUP),
+        ({"charter": "another"}, Refusal.NOT_JOINED),
+    ]:
+        assert liar.ask("client-1", **{"attempt": 6} | lies) is code
+    assert lab.spent("client-1") == pytest.approx(1 / 5000)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_small_group_has_enough_noise_and_no_exact_sum(lab, size):
+    liar, group = Liar(lab), tuple(lab.names[:size])
+    sums = [sum(liar.ask(name, group=group, attempt=attempt) for name in group) for attempt in range(1, 21)]
+    # Each client adds all the noise itself, since the one other may be in league with the server.
+    assert deviation([np.concatenate(sums)]) == pytest.approx(50 * size**0.5, rel=0.12)
+    exact = Liar(lab, {"allow": "secure"}, privacy="secure")
+    assert exact.ask("client-1", group=group, noise=None) is Refusal.GROUP
+    assert isinstance(exact.ask("client-1", noise=None), np.ndarray)
+
+
+def test_nothing_malformed_raises_or_costs_anything(lab):
+    liar = Liar(lab)
+    charter, shared = liar.task.charter, liar.task.initial()
+    final = Finish(charter=charter.digest, groups={}, rounds=1, plan={})
+    broken = RecordDict(
+        {"config": liar.request().pack()["config"], "arrays": ArrayRecord({"x": Array("f", (1,), "x", b"")})}
+    )
+    charters = ["", "[]", "{}", json.dumps(charter.fields() | {"catalogue": 1})]
+    charters += [json.dumps(charter.fields() | {"settings": settings}) for settings in ({"new": 1}, {"epsilon": -1})]
+    for kind, content in [
+        *((kind, RecordDict()) for kind in (messages.JOIN, messages.TRAIN, messages.FINISH, messages.OFFER_LINKS)),
+        *((messages.JOIN, messages.invitation(text)) for text in charters),
+        (messages.TRAIN, broken),
+        (messages.TRAIN, liar.request(purpose="user ids").pack()),
+        (messages.TRAIN, liar.request(noise=-1.0).pack()),
+        (messages.TRAIN, liar.request(purpose="biases").pack()),
+        (messages.FINISH, final.pack(shared | {"bias": shared["bias"][1:]})),
+        (messages.FINISH, final.pack(shared | {"bias": shared["bias"] + np.float32("nan")})),
+    ]:
+        assert Refused.unpack(liar.send("client-1", kind, content)).code is Refusal.MALFORMED
+        assert isinstance(liar.sites["client-1"].failure, FedsocialError)
+    assert lab.spent("client-1") == 0
