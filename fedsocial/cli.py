@@ -34,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         parsed = _parser(arguments[:1]).parse_args(arguments)
-        _log_to_standard_error(verbose=parsed.verbose)
+        log_to_standard_error(verbose=parsed.verbose)
         parsed.run(parsed)
         sys.stdout.flush()
     except FedsocialError as error:
@@ -69,7 +69,7 @@ def _parser(chosen: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
-def _log_to_standard_error(*, verbose: bool) -> None:
+def log_to_standard_error(*, verbose: bool = False) -> None:
     log = logging.getLogger("fedsocial")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
