@@ -1,7 +1,9 @@
 import argparse
 import sys
+from functools import partial
 
 from fedsocial import flags
+from fedsocial_common.errors import InputError
 from fedsocial_common.settings import SIMULATION_GROUPS
 
 
@@ -9,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_data(parser)
     flags.add_out(parser)
     flags.add_test(parser)
+    parser.add_argument("--ray", nargs="?", const="", metavar="ADDRESS", help="run on Ray: here, or on that cluster")
     flags.add_settings(parser, *SIMULATION_GROUPS)
 
 
@@ -17,5 +20,12 @@ def run(arguments: argparse.Namespace) -> None:
     from fedsocial.simulation import Scenario, simulate_into
     from fedsocial_common.summary import in_words
 
-    summary = simulate_into(arguments.out, Scenario.read(arguments.data, arguments.test, given))
+    engine = None
+    if arguments.ray is not None:
+        if given.get("privacy") == "paper":
+            raise InputError("--privacy paper runs in one process. Leave out --ray, or use `fedsocial sweep --ray`.")
+        from fedsocial.ray_engine import run_on_ray
+
+        engine = partial(run_on_ray, address=arguments.ray or None)
+    summary = simulate_into(arguments.out, Scenario.read(arguments.data, arguments.test, given), engine)
     print(f"\n{in_words(summary)}", file=sys.stderr)
