@@ -1,0 +1,26 @@
+# From the repository's root: docker build -f client/Dockerfile -t fedsocial-client .
+# Down to ENTRYPOINT this is the same as server/Dockerfile, so the two images share those layers.
+FROM python:3.11-slim AS requirements
+COPY pyproject.toml .
+RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+    >requirements.txt
+
+FROM python:3.11-slim
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1 \
+    FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1
+# The CPU build of torch. The default one brings several GB of CUDA.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+COPY constraints.txt /source/
+RUN pip install --no-deps --index-url "$TORCH_INDEX" -c /source/constraints.txt torch
+COPY --from=requirements requirements.txt /source/
+RUN pip install -c /source/constraints.txt -r /source/requirements.txt "setuptools>=77"
+
+# A fresh volume takes its owner from the folder that it is mounted on.
+RUN useradd --uid 1000 --home-dir /tmp --no-create-home fedsocial && install -d -o fedsocial -g fedsocial /site
+COPY . /source
+RUN pip install --no-deps --no-build-isolation /source
+USER 1000:1000
+WORKDIR /site
+ENTRYPOINT ["fedsocial"]
+
+CMD ["client", "--help"]
