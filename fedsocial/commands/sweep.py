@@ -1,15 +1,12 @@
 import argparse
 import logging
-import shlex
 import sys
 from functools import partial
-from typing import Any
 
 from fedsocial import flags
 from fedsocial.sweep.grid import read_varied
-from fedsocial.sweep.on_cores import map_on_cores
-from fedsocial_common.errors import InputError
-from fedsocial_common.settings import SIMULATION_GROUPS, flag
+from fedsocial.sweep.on_cores import add_workers, map_on_cores
+from fedsocial_common.settings import SIMULATION_GROUPS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--repeats", type=int, default=3, metavar="N", help="seeds for each point (default: 3)")
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--workers", type=int, metavar="N", help="runs at a time (default: one for each core)")
+    add_workers(where)
     where.add_argument("--ray", nargs="?", const="", metavar="ADDRESS", help="run on Ray: here, or on that cluster")
     flags.add_test(parser)
     flags.add_format(parser)
@@ -33,8 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     given, varied = flags.given_settings(arguments), read_varied(arguments.vary)
-    if arguments.workers is not None and arguments.workers < 1:
-        raise InputError(f"--workers {arguments.workers}: ask for at least one.")
     from fedsocial.sweep.runs import TABLE, Spread, Sweep, sweep_into, tidy_table
 
     spread: Spread = partial(map_on_cores, workers=arguments.workers)
@@ -43,19 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
 
         spread = partial(map_on_ray, address=arguments.ray or None)
     sweep = Sweep.read(arguments.data, arguments.test, given, varied, arguments.repeats)
-    points = sweep_into(arguments.out, sweep, spread, _command(arguments, given))
+    own = [*(word for option in arguments.vary for word in ("--vary", option)), "--repeats", arguments.repeats]
+    points = sweep_into(arguments.out, sweep, spread, flags.spelt_out("sweep", arguments, given, own))
     sys.stdout.write(tidy_table(points, arguments.format))
     logging.getLogger("fedsocial").info("Wrote %s, report.html and its figures to %s.", TABLE, arguments.out)
-
-
-def _command(arguments: argparse.Namespace, given: dict[str, Any]) -> str:
-    """The same sweep, with the settings of any --config spelt out."""
-    words = ["fedsocial", "sweep", arguments.data]
-    for name, value in ({"test": arguments.test} | given).items():
-        parts = list(map(str, value)) if isinstance(value, list) else [str(value)]
-        if value is True:
-            words.append(flag(name))
-        elif value is not None and value is not False and parts:
-            words += [flag(name), *(parts if name == "scale" else [",".join(parts)])]
-    words += [word for option in arguments.vary for word in ("--vary", option)]
-    return shlex.join([*words, "--repeats", str(arguments.repeats), "--out", str(arguments.out)])

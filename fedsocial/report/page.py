@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from fedsocial.report.audits import audit_section
+from fedsocial.report.audits import ATTACKS_FILE, audit_section
 from fedsocial.report.content import Section, shown, versions
 from fedsocial.report.runs import runs_section
 from fedsocial.report.sweeps import sweep_section
@@ -40,7 +40,7 @@ def write_folder_report(folder: Path) -> Path:
 def _sections(folders: Sequence[Path]) -> list[Section]:
     runs, makers = [], list[tuple[list[Path], Callable[[], Section]]]()
     for folder in {folder.resolve(): folder for folder in folders}.values():
-        if (folder / "audit.json").is_file():
+        if (folder / ATTACKS_FILE).is_file():
             makers.append(([folder], partial(audit_section, folder)))
         elif (folder / RESULTS).is_file():
             makers.append(([folder], partial(sweep_section, folder)))

@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedsocial_common.errors import InputError
-from fedsocial_common.settings import SIMULATION_GROUPS, refuse_unknown
+from fedsocial_common.settings import SIMULATION_GROUPS, Training, refuse_unknown
 
 Values = dict[str, Any]
 
@@ -32,7 +32,7 @@ def read_varied(options: Sequence[str]) -> dict[str, list[Any]]:
     return varied
 
 
-def grid(varied: dict[str, list[Any]], privacy: str, repeats: int) -> list[Values]:
+def grid(varied: dict[str, list[Any]], given: Mapping[str, Any], repeats: int) -> list[Values]:
     """Every combination. Where ε is varied, so is the mode: `secure` is added, as what no noise would give.
 
     A mode other than `private` has no ε, and so has one point for all its values.
@@ -41,12 +41,15 @@ def grid(varied: dict[str, list[Any]], privacy: str, repeats: int) -> list[Value
         raise InputError(f"--repeats {repeats}: ask for at least one.")
     if (runs := math.prod(map(len, varied.values())) * repeats) > MOST_RUNS:
         raise InputError(f"That is {runs:,} runs, and the limit is {MOST_RUNS:,}. Vary less, or repeat less.")
+    if "seed" in varied and repeats > 1:
+        raise InputError("Repeats count up from the seed, so those of a varied seed would overlap. Give --repeats 1.")
     if "epsilon" not in varied:
         return _combinations(varied)
-    modes = varied.get("privacy", [privacy])
+    modes = varied.get("privacy", [Training.pick(given).privacy])
     if "private" not in modes:
         raise InputError(f"ε changes nothing under --privacy {modes[0]}. Vary it under --privacy private.")
-    others = [mode for mode in dict.fromkeys([*modes, "secure"]) if mode != "private"]
+    added = [] if "start_from" in {*given, *varied} else ["secure"]  # a run starts only from one of its own mode
+    others = [mode for mode in dict.fromkeys([*modes, *added]) if mode != "private"]
     private, exact = varied | {"privacy": ["private"]}, varied | {"epsilon": [None], "privacy": others}
     return _combinations(private) + _combinations(exact)
 

@@ -1,5 +1,6 @@
 """Work spread over this machine's cores: a process for each, with one thread."""
 
+import argparse
 import multiprocessing
 import os
 import signal
@@ -20,6 +21,15 @@ _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def add_workers(parser: argparse._ActionsContainer) -> None:
+    def at_least_one(text: str) -> int:
+        if not text.isdecimal() or int(text) < 1:
+            raise argparse.ArgumentTypeError(f"{text} isn't a whole number from 1 up")
+        return int(text)
+
+    parser.add_argument("--workers", type=at_least_one, metavar="N", help="runs at a time (default: one for each core)")
 
 
 def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item], workers: int | None) -> Iterator[Result]:

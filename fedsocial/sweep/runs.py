@@ -45,7 +45,7 @@ class Sweep:
     ) -> "Sweep":
         """Repeat r has the seed `--seed` + r at every point, so that points differ by their settings alone."""
         reader, points = _Reader(data, test), []
-        for values in grid(varied, Training.pick(given).privacy, repeats):
+        for values in grid(varied, given, repeats):
             own = {name: value for name, value in {**given, **values}.items() if value is not None}
             first = Training.pick(own).seed or 0
             scenarios = [reader.scenario(own | {"seed": first + repeat}) for repeat in range(repeats)]
@@ -78,7 +78,8 @@ class _Reader:
         self._read: dict[str, Scenario] = {}
 
     def scenario(self, given: Values) -> Scenario:
-        key = repr([given.get(name) for name in self._deciding])
+        # An earlier run has to be checked against every setting.
+        key = repr(given if given.get("start_from") else [given.get(name) for name in self._deciding])
         if key not in self._read:
             self._read[key] = Scenario.read(self._data, self._test, given)
         read = self._read[key]

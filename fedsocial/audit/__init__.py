@@ -1,0 +1,1 @@
+"""`fedsocial audit`: attacks on what a simulated server receives, and an empirical ε. Start at `trials.py`."""
