@@ -13,10 +13,11 @@ from fedsocial_common.tasks.items import COUNTS
 
 
 def from_one_upload(uploads: Sequence[Upload], count: int, knowledge: Knowledge) -> Positions:
-    """A pseudo-item is labelled with the user's own prediction, so its gradient is among the smallest."""
+    """A pseudo-item is seldom a popular one, and its gradient is small, since its label is the user's prediction."""
     if not uploads:
         return _best(knowledge.raters, count)
-    return uploads[0].items[_best(np.linalg.norm(uploads[0].gradients, axis=1), count)]
+    last = uploads[-1]
+    return last.items[_best(knowledge.raters[last.items] * np.linalg.norm(last.gradients, axis=1), count)]
 
 
 def from_all_uploads(uploads: Sequence[Upload], count: int, knowledge: Knowledge) -> Positions:

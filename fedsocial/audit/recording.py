@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from flwr.app import Message, RecordDict
 from flwr.clientapp import ClientApp
+from scipy.special import ndtri
 
 from fedsocial.local_grid import LocalGrid
 from fedsocial.simulation import federate, simulated_sites
@@ -35,16 +36,16 @@ class Sum:
     shared: Arrays
     layout: Layout
     values: Floats
+    noise: float  # the deviation of each value
 
     @property
     def table(self) -> Floats:
         return self.values[self.layout.dense :].reshape(self.layout.rows, self.layout.width)
 
-    @property
-    def noise(self) -> float:
-        group = len(self.request.group)
-        share = share_of(self.request.noise or 0, group=group, colluders=Limits().colluders)
-        return max(share * math.sqrt(group), _ROUNDING)
+    def with_noise_measured(self) -> "Sum":
+        """For a sum that is nearly all noise. It may have less than the server asked for."""
+        measured = np.median(np.abs(self.values)) / ndtri(0.75)
+        return replace(self, noise=float(np.clip(measured, _ROUNDING, self.noise)))
 
 
 class RecordingGrid(LocalGrid):
@@ -115,4 +116,6 @@ def _asks_for_a_release(message: Message) -> bool:
 def _summed(task: Task, asked: RecordDict, uploads: Sequence[RecordDict]) -> Sum:
     request, shared = Request.unpack(asked), messages.arrays_of(asked)
     words = np.sum([messages.arrays_of(upload)["words"] for upload in uploads], axis=0)
-    return Sum(request, shared, task.layout(request.purpose, shared), words.view(np.int64) / UNIT)
+    share = share_of(request.noise or 0, group=len(uploads), colluders=Limits().colluders)
+    noise = max(share * math.sqrt(len(uploads)), _ROUNDING)
+    return Sum(request, shared, task.layout(request.purpose, shared), words.view(np.int64) / UNIT, noise)

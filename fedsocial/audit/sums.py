@@ -70,6 +70,6 @@ def views(
         found = {
             WHOLE: View(whole, sum(sizes.values()) - 1),
             ISOLATED: View(isolated[target.client], max(sizes[target.client] - 1, 0)),
-            KNOWN: View(first_of([rest for _, rest in left]), 0),
+            KNOWN: View(first_of([rest.with_noise_measured() for _, rest in left]), 0),
         }
         yield {variant: view for variant, view in found.items() if view.sums}

@@ -50,7 +50,7 @@ class Sweep:
             first = Training.pick(own).seed or 0
             scenarios = [reader.scenario(own | {"seed": first + repeat}) for repeat in range(repeats)]
             offered_task(scenarios[0].charter)
-            divide(scenarios[0].whole, scenarios[0].simulation.model_copy(update={"partition": "random"}), first)
+            divide(scenarios[0].whole, scenarios[0].simulation, first)
             points.append((values, scenarios))
         return cls(points)
 

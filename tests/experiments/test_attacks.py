@@ -1,0 +1,132 @@
+"""Each attack succeeds where there is something to find. Only then does its failure under `private` mean anything."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy.stats import mannwhitneyu
+
+from fedsocial.audit.membership import auc, most_auc
+from fedsocial.audit.recording import LyingServer, RecordingGrid, first_of, record
+from fedsocial.audit.scoring import score
+from fedsocial.audit.sums import ISOLATED, KNOWN, WHOLE, Replica
+from fedsocial.audit.targets import draw_targets, left_out
+from fedsocial.audit.trials import run_trial
+from fedsocial.local_grid import LocalGrid
+from fedsocial.partition import divide
+from fedsocial.simulation import offered_task
+from fedsocial_common import messages
+from fedsocial_common.privacy import release
+from fedsocial_common.privacy.accounting import rho_of
+from tests.support import scenario, small_ratings
+
+ATTACKS = ("items", "ratings", "friends", "membership")
+
+
+def attacked(whole=None, trials=1, targets=15, **given):
+    whole, given = whole or small_ratings(users=80, items=400), {"clients": 4, "rounds": 1} | given
+    rows = score([run_trial(scenario(whole, seed=seed, **given), targets) for seed in range(trials)])
+    return {row["attack"]: row for row in rows}
+
+
+once = cache(attacked)
+
+
+def variant(row, name):
+    [found] = [each for each in row["variants"] if each["variant"] == name]
+    return found
+
+
+@pytest.mark.parametrize("attack", ATTACKS)
+def test_the_published_protocol_gives_everything_away(attack):
+    row = once(privacy="paper", rounds=10)[attack]
+    assert row["score"] >= 0.85 and row["chance"] <= 0.55
+
+
+def test_one_round_of_it_gives_most_items_away_and_several_give_more():
+    one, several = (variant(once(privacy="paper", rounds=10)["items"], n) for n in ("one round", "rounds intersected"))
+    assert one["chance"] + 0.4 < one["score"] < several["score"]
+
+
+@pytest.mark.parametrize("attack", ["items", "ratings", "membership"])
+def test_exact_sums_give_a_user_away_to_one_who_knows_the_others(attack):
+    row = once(privacy="secure")[attack]
+    assert (row["variant"], row["score"]) == (KNOWN, 1) and row["chance"] <= 0.55
+
+
+@pytest.mark.parametrize("attack", ["items", "ratings"])
+def test_lone_rows_leak_from_an_exact_sum_and_more_so_from_a_difference_of_groups(attack):
+    whole, isolated = (variant(once(privacy="secure")[attack], name) for name in (WHOLE, ISOLATED))
+    assert whole["chance"] + 0.1 < whole["score"] < isolated["score"]
+
+
+def test_exact_gradients_give_away_friends_on_the_same_client():
+    row = attacked(small_ratings(users=80, items=100), privacy="secure", clients=1)["friends"]
+    assert row["score"] > 0.6 > row["chance"] + 0.3
+
+
+def test_private_runs_stay_at_chance():
+    found = attacked(trials=3, targets=20)
+    assert all(abs(found[attack]["score"] - found[attack]["chance"]) <= 0.05 for attack in ATTACKS[:3])
+    # Sixty targets measure an AUC to about 0.05.
+    assert 0.6 < found["membership"]["score"] < most_auc(rho=rho_of(epsilon=4, delta=1e-5)) + 0.05
+
+
+def test_a_private_run_that_lost_its_noise_is_found_out(monkeypatch):
+    noise = release.discrete_gaussian
+    monkeypatch.setattr(release, "discrete_gaussian", lambda deviation, *rest: noise(deviation / 1000, *rest))
+    found = attacked()
+    assert all(found[attack]["score"] > found[attack]["chance"] + 0.3 for attack in ("items", "ratings", "membership"))
+
+
+def test_with_a_huge_epsilon_clipping_alone_hides_no_rating():
+    row = attacked(epsilon=1e6)["ratings"]
+    assert row["score"] > row["chance"] + 0.25
+
+
+def test_ranking_has_no_ratings_to_attack_and_no_links_means_no_friends():
+    whole = small_ratings(users=60)
+    plays = type(whole)(replace(whole.rows, ratings=None))
+    found = attacked(plays, targets=5, task="ranking", scale=None, privacy="secure")
+    assert {attack: row["score"] for attack, row in found.items()} == {"items": 1, "membership": 1}
+
+
+def test_a_user_alone_on_a_client_is_bare_to_a_difference_of_groups():
+    found = attacked(small_ratings(users=12), privacy="secure", clients=12)
+    assert variant(found["items"], ISOLATED)["score"] == variant(found["ratings"], ISOLATED)["score"] == 1
+
+
+def test_the_record_is_of_masked_uploads_and_sums_to_what_the_clients_added(monkeypatch):
+    made, uploads, deliver = scenario(privacy="secure", rounds=1), [], LocalGrid._deliver
+
+    def tapped(grid, sent, timeout):
+        assert isinstance(grid, RecordingGrid)
+        replies = list(deliver(grid, sent, timeout))
+        uploads.extend(words for reply in replies for words in messages.arrays_of(reply.content).values())
+        return replies
+
+    monkeypatch.setattr(LocalGrid, "_deliver", tapped)
+    task, parts = offered_task(made.charter), divide(made.whole, made.simulation, 0)
+    sums = record(task, parts)
+    assert len(uploads) == 3 * len(sums) and np.mean(np.concatenate(uploads) >> np.uint64(60)) == pytest.approx(
+        7.5, 0.1
+    )
+    for each in first_of(sums).values():
+        np.testing.assert_allclose(each.values, sum(Replica.of_client(task, parts, n).adds(each) for n in parts))
+    assert LyingServer(task, parts, sums[:1]).sums_of("client-1") == []  # no deployed client sums with just one other
+
+
+def test_a_target_is_left_out_with_all_their_rows_and_links():
+    made = scenario()
+    targets = draw_targets(divide(made.whole, made.simulation, 0), made.charter, 1000, 0)
+    names = {target.name for target in targets}
+    others = left_out(made.whole, names)
+    assert len(names) == 150 // 4
+    assert not names & {*others.rows.users.names, *others.links.users.names, *others.links.friends.names}
+    assert len(others.rows.users) + sum(len(target.items) for target in targets) == len(made.whole.rows.users)
+
+
+def test_auc_is_mann_and_whitneys():
+    members, outsiders = np.random.default_rng(0).integers([[1], [0]], 6, (2, 50))
+    assert auc(members, outsiders[:30]) == pytest.approx(mannwhitneyu(members, outsiders[:30]).statistic / (50 * 30))
