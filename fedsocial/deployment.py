@@ -58,7 +58,7 @@ def run_server(kit_folder: Path, listen: str, out: Path, given: inputs.Given) ->
         return federation.summary()
 
 
-def open_site(kit: Kit, data: str, folder: RunFolder | None, given: inputs.Given) -> Site:
+def open_site(kit: Kit, data: tables.Source, folder: RunFolder | None, given: inputs.Given) -> Site:
     if kit.is_server:
         raise InputError(f"{kit.folder} is the server's kit. Give the client its own.")
     source, given = inputs.locate(data, given)
@@ -68,7 +68,7 @@ def open_site(kit: Kit, data: str, folder: RunFolder | None, given: inputs.Given
     return Site(guard, kit.roster.fingerprint, holdings, Sharing.pick(given).share_with_friends, folder)
 
 
-def run_client(kit_folder: Path, data: str, address: str | None, out: Path, given: inputs.Given) -> Summary:
+def run_client(kit_folder: Path, data: tables.Source, address: str | None, out: Path, given: inputs.Given) -> Summary:
     kit, patience = Kit.open(kit_folder), Waiting.pick(given).patience
     address = address or kit.roster.hosts[0]
     with storage.exclusive(kit.folder), RunFolder(out).held() as folder:
@@ -110,7 +110,7 @@ def check_client(kit_folder: Path, data: str, address: str | None, out: Path | N
     log.info("Ready to join. Nothing was spent.")
 
 
-def _check_data(holdings: Holdings, charter: Charter, data: str, given: inputs.Given) -> None:
+def _check_data(holdings: Holdings, charter: Charter, data: tables.Source, given: inputs.Given) -> None:
     """Hold the tables to the run's scale or labels. Lines aren't kept, so a table with a fault is read again."""
     scale, expected = charter.settings.scale, Expected.pick(given).scale
     if expected is not None and scale != expected:

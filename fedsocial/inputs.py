@@ -28,7 +28,7 @@ def locate(data: tables.Source, given: Given) -> tuple[tables.Source, dict[str, 
     return fetched.data, {"friends": fetched.friends, "task": fetched.task, **given}
 
 
-def read_holdings(data: tables.Source, given: Given, *, task: str | None) -> Holdings:
+def read_holdings(data: tables.Source, given: Given, *, task: str | None, labels: Names | None = None) -> Holdings:
     """The tables in `given` may be data frames, which no setting can hold."""
     sources = {name: given.get(name) for name in _TABLES}
     if task is not None and (sources["features"] is None) == (task == "classification"):
@@ -42,7 +42,7 @@ def read_holdings(data: tables.Source, given: Given, *, task: str | None) -> Hol
         valid=sources["valid"],
         columns=DataFiles.pick({"columns": given.get("columns")}).columns,
         scale=Training.pick(given).scale,
-        labels=None if catalogue is None else tables.read_names(catalogue),
+        labels=labels if catalogue is None else tables.read_names(catalogue),
     )
 
 

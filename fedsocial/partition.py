@@ -1,5 +1,6 @@
 """Divides one set of tables among clients."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
@@ -13,9 +14,11 @@ from fedsocial_client.graph import Friendships
 from fedsocial_client.holdings import Holdings, Observed
 from fedsocial_common import tables
 from fedsocial_common.errors import InputError
-from fedsocial_common.ids import Ids, Names, Positions, as_names, keys, lottery
+from fedsocial_common.ids import Ids, Names, Positions, keys, lottery
 from fedsocial_common.records import Labels
 from fedsocial_common.settings import Simulation
+
+log = logging.getLogger("fedsocial")
 
 _SALT = 2**41
 
@@ -36,8 +39,12 @@ def divide(whole: Holdings, simulation: Simulation, seed: int) -> dict[str, Hold
         home = _by_community(whole, users, count, seed)
     else:
         home = _at_random(whole, users, count, seed)
-    names = as_names(f"client-{number}" for number in range(1, count + 1))
-    home = np.r_[home, -1]
+    return deal(whole, users, home, [f"client-{number}" for number in range(1, count + 1)])
+
+
+def deal(whole: Holdings, users: Names, home: Positions, names: list[str]) -> dict[str, Holdings]:
+    """Each of `users` goes to the client whose position among `names` is their `home`."""
+    count, home = len(names), np.r_[home, -1]
     places = Ids.of([*names, ""])
     links = replace(whole.links, clients=Ids(places.names, places.codes[home[whole.links.friends.within(users)]]))
 
@@ -63,6 +70,11 @@ def write_split(whole: Holdings, simulation: Simulation, seed: int, folder: Path
     tables.write_names(folder / "catalogue.txt", catalogue_of(whole))
     if whole.features is not None:
         tables.write_names(folder / "feature-names.txt", whole.features.columns)
+        log.info(
+            "Give the server --task classification --catalogue %s --feature-names %s%s.",
+            *(folder / "catalogue.txt", folder / "feature-names.txt"),
+            " --multi-label" if len(whole.rows.users) > len(whole.rows.users.names) else "",
+        )
 
 
 def write_holdings(part: Holdings, folder: Path) -> None:

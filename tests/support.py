@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from fedsocial import inputs
@@ -38,3 +39,11 @@ def run(*words, timeout=180):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def frames(whole=None):
+    """Generated ratings and friendships, as pandas frames."""
+    whole = whole or small_ratings()
+    rows, links = whole.rows, whole.links
+    ratings = pd.DataFrame({"user": rows.users.texts(), "item": rows.items.texts(), "rating": rows.ratings})
+    return ratings, pd.DataFrame({"user": links.users.texts(), "friend": links.friends.texts()})

@@ -17,7 +17,7 @@ class Circle:
     """Whom each user attends to. With n users here, friend n + k lives elsewhere and has the vector `visitors[k]`."""
 
     friendships: Friendships
-    visitors: NDArray[np.float32] | None = None
+    visitors: NDArray[np.float32] | Tensor | None = None
 
     def doubled(self, users: int) -> "Circle":
         """For a batch that holds each user twice."""

@@ -12,7 +12,8 @@ from fedsocial_common.charter import Charter
 from fedsocial_common.ids import Names, Positions, as_names, keys, lottery
 from fedsocial_common.records import Interactions, Links
 
-HELD_OUT = 0.1
+# Exact sums lose accuracy with each row that is held out, so they hold out fewer.
+_HELD_OUT, _HELD_OUT_OF_EXACT = 0.1, 0.05
 _HELD_OUT_SALT = 2**40  # the rounds use salts that count up from 0
 _CHUNK_ROWS, _CHUNK_USERS = 200_000, 10_000
 
@@ -92,7 +93,7 @@ class Graph:
         items = train.items.names if valid is None else as_names(sorted({*train.items.names, *valid.items.names}))
         rows = _rows(train, users, items)
         if valid is None:
-            drawn = held_out(rows.key)
+            drawn = held_out(rows.key, private=charter.settings.private)
             fit, held = rows.where(~drawn), rows.where(drawn)
         else:
             fit, held = rows, _rows(valid, users, items)
@@ -105,8 +106,8 @@ class Graph:
         return placed.where(placed.item >= 0)
 
 
-def held_out(key: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    return lottery(key, _HELD_OUT_SALT) < HELD_OUT
+def held_out(key: NDArray[np.uint64], *, private: bool = True) -> NDArray[np.bool_]:
+    return lottery(key, _HELD_OUT_SALT) < (_HELD_OUT if private else _HELD_OUT_OF_EXACT)
 
 
 def _rows(table: Interactions, users: Names, items: Names) -> Rows:

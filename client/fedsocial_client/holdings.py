@@ -1,6 +1,7 @@
 """The tables that one client holds."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ class Holdings:
     links: Links = field(default_factory=Links.none)
     features: Features | None = None
     valid: Observed | None = None
+    residents: Collection[str] = ()  # users who live here even if no table names them
 
     @classmethod
     def read(
@@ -48,7 +50,7 @@ class Holdings:
         """All who live here: those with rows or features, and those who name a friend."""
         if self.features is not None:
             return self.features.users
-        return as_names(sorted({*self.rows.users.names, *self.links.users.names}))
+        return as_names(sorted({*self.rows.users.names, *self.links.users.names, *self.residents}))
 
     def fingerprints(self) -> dict[str, str]:
         """Tell whether a run folder was made from these tables. They never leave the client."""

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from fedsocial_client.grounds import Grounds
 from fedsocial_client.shelves import Best, Factors, Shelf
 from fedsocial_common.ids import Names, Positions, as_names
 from fedsocial_common.storage import Arrays
@@ -47,6 +48,7 @@ class Recommender:
     history: scipy.sparse.csr_array  # [users, items], with an entry for each item that a user has
     trust: scipy.sparse.csr_array  # [users, users]
     limits: tuple[float, float] | None  # of a prediction
+    grounds: Grounds | None = None  # of a model that the federation trained
 
     def locate(self, names: Names) -> Positions:
         """The own items count from 0, and the table's rows after them."""
@@ -55,7 +57,7 @@ class Recommender:
         return np.array([own[name] if name in own else first + listed.get(name, unheard) for name in names], np.int64)
 
     def factors_of(self, item: Positions) -> Factors:
-        own, factors = item < len(self.items), np.zeros((len(item), self.user_factors.shape[1]), np.float32)
+        own, factors = item < len(self.items), np.zeros((len(item), self.item_factors.shape[1]), np.float32)
         factors[own] = self.item_factors[item[own]]
         factors[~own, : self.table.factors.shape[1]] = self.table.factors[item[~own] - len(self.items)]
         return factors
@@ -98,7 +100,9 @@ class Recommender:
         arrays: Arrays = {name: getattr(self, name) for name in ("user_factors", "item_factors", "catalogued")}
         for name, table in (("history", self.history), ("trust", self.trust)):
             arrays |= {f"{name}.data": table.data, f"{name}.indices": table.indices, f"{name}.indptr": table.indptr}
-        return arrays, {"users": self.users.tolist(), "items": self.items.tolist(), "limits": self.limits}
+        more, grounds = self.grounds.stored() if self.grounds else ({}, None)
+        names = {"users": self.users.tolist(), "items": self.items.tolist()}
+        return arrays | more, names | {"limits": self.limits, "grounds": grounds}
 
     @classmethod
     def restore(cls, table: ItemTable, arrays: Arrays, fields: dict[str, Any]) -> "Recommender":
@@ -111,7 +115,8 @@ class Recommender:
         )
         limits = fields["limits"] and tuple(fields["limits"])
         factors = arrays["user_factors"], arrays["item_factors"]
-        return cls(table, users, factors[0], items, factors[1], arrays["catalogued"], history, trust, limits)
+        grounds = fields["grounds"] and Grounds.restore(arrays, fields["grounds"])
+        return cls(table, users, factors[0], items, factors[1], arrays["catalogued"], history, trust, limits, grounds)
 
     @cached_property
     def _position(self) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """Ids are text. Inside the product a column of them is a sorted vocabulary and a position for each row."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +23,12 @@ class Ids:
         column = as_names(texts)
         names = as_names(sorted(set(column)))
         return cls(names, positions(column, names))
+
+    @classmethod
+    def joined(cls, columns: Sequence["Ids"]) -> "Ids":
+        """One column after another."""
+        names = as_names(sorted({name for column in columns for name in column.names.tolist()}))
+        return cls(names, np.concatenate([column.within(names) for column in columns]))
 
     def __len__(self) -> int:
         return len(self.codes)

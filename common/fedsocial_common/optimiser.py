@@ -5,19 +5,28 @@ from numpy.typing import NDArray
 
 from fedsocial_common.storage import Arrays
 
-_MOMENTUM, _MEMORY = 0.8, 0.99
+_MEMORY = 0.99
 
 
-def adam(shared: Arrays, name: str, gradient: NDArray[np.float64], *, rate: float, step: int, floor: float) -> Arrays:
+def adam(
+    shared: Arrays,
+    name: str,
+    gradient: NDArray[np.float64],
+    *,
+    rate: float,
+    step: int,
+    floor: float,
+    momentum: float = 0.8,
+) -> Arrays:
     """One step of Adam on `shared[name]`, with `step` counted from 0.
 
     `floor` is added to the gradient's size. Set to a multiple of the noise, it keeps a parameter nearly still
     until its gradient stands clear of that noise, where plain Adam would walk at random at the full rate.
     """
-    mean = _MOMENTUM * shared.get(f"{name}.mean", 0) + (1 - _MOMENTUM) * gradient
+    mean = momentum * shared.get(f"{name}.mean", 0) + (1 - momentum) * gradient
     square = _MEMORY * shared.get(f"{name}.square", 0) + (1 - _MEMORY) * gradient**2
     size = np.sqrt(square / (1 - _MEMORY ** (step + 1))) + floor
-    moved = shared[name] - rate * mean / (1 - _MOMENTUM ** (step + 1)) / size
+    moved = shared[name] - rate * mean / (1 - momentum ** (step + 1)) / size
     return {
         key: np.asarray(value, np.float32)
         for key, value in ((name, moved), (f"{name}.mean", mean), (f"{name}.square", square))

@@ -1,5 +1,6 @@
 """What the user's tables hold once they are read and checked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,14 @@ class Interactions:
         ratings = None if self.ratings is None else self.ratings[rows]
         return Interactions(self.users.take(rows), self.items.take(rows), ratings)
 
+    @classmethod
+    def joined(cls, tables: Sequence["Interactions"]) -> "Interactions":
+        """Where tables have the same user and item, the last counts."""
+        users, items = Ids.joined([table.users for table in tables]), Ids.joined([table.items for table in tables])
+        rows, rated = last_of_each(users, items), [table.ratings for table in tables if table.ratings is not None]
+        ratings = np.concatenate(rated)[rows] if rated else None
+        return cls(Ids(users.names, users.codes[rows]), Ids(items.names, items.codes[rows]), ratings)
+
 
 @dataclass(frozen=True)
 class Links:
@@ -37,6 +46,13 @@ class Links:
 
     def take(self, rows: Rows) -> "Links":
         return Links(self.users.take(rows), self.friends.take(rows), self.clients.take(rows))
+
+    @classmethod
+    def joined(cls, tables: Sequence["Links"]) -> "Links":
+        users, friends, clients = (
+            Ids.joined([getattr(t, role) for t in tables]) for role in ("users", "friends", "clients")
+        )
+        return cls(users, friends, clients).take(last_of_each(users, friends))
 
 
 @dataclass(frozen=True)
@@ -60,3 +76,11 @@ class Features:
 
     def take(self, rows: Rows) -> "Features":
         return Features(self.users[rows], self.columns, self.values[rows])
+
+
+def last_of_each(first: Ids, second: Ids) -> Positions:
+    """The last row of each pair of ids, in the order of the pairs."""
+    pairs = first.codes * len(second.names) + second.codes
+    order = np.argsort(pairs, kind="stable")
+    pairs.sort()
+    return order[np.diff(pairs, append=-1) != 0]

@@ -14,6 +14,7 @@ from fedsocial_client.metrics import Tally
 from fedsocial_client.predictors import Predictor
 from fedsocial_common.ids import Names, as_names
 from fedsocial_common.privacy.clipping import Contributions
+from fedsocial_common.records import Links
 from fedsocial_common.storage import Arrays
 from fedsocial_common.tasks.base import Task
 
@@ -27,6 +28,11 @@ class Visitors:
     users: Names = field(default_factory=lambda: as_names([]))
     friends: Names = field(default_factory=lambda: as_names([]))
     vectors: NDArray[np.float32] = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+
+    def named_in(self, links: Links) -> "Visitors":
+        pairs = set(zip(links.users.texts(), links.friends.texts(), strict=True))
+        kept = np.array([pair in pairs for pair in zip(self.users, self.friends, strict=True)], bool)
+        return Visitors(self.users[kept], self.friends[kept], self.vectors[kept])
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,10 @@ class Learner(ABC, Generic[T]):
 
     @abstractmethod
     def personalise(self, outcome: Outcome) -> Personal: ...
+
+    def refit(self, outcome: Outcome, earlier: Predictor) -> Predictor:
+        """The model for these holdings, where `earlier` is the one for those that came before."""
+        return self.personalise(outcome).model
 
     @abstractmethod
     def alone(self) -> Personal:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fedsocial_client.batches import Circle, Halves, batch_of
 from fedsocial_client.graph import Friendships, Graph, Rows
+from fedsocial_client.grounds import Grounds
 from fedsocial_client.holdings import Holdings
 from fedsocial_client.learners.base import Learner, Visitors
 from fedsocial_common.ids import positions
@@ -30,6 +31,7 @@ T = TypeVar("T", bound=ItemTask)
 # Gradients are stretched so far that clipping gives each the same length. No bound then has to fit the data.
 _STRETCH = 1e4
 _WEIGHTS_PART = 0.2
+_HIDING_NOISE = 1.0
 _TUNING_STEPS, _TUNING_RATE, _TUNING_FLOOR, _TUNING_ROWS = 8, 0.03, 3.0, 200_000
 
 
@@ -57,7 +59,9 @@ class ItemLearner(Learner[T]):
             yield Contributions.only_rows(part.users, part.user, part.item, part.counts[part.user, None] ** -0.5)
 
     def gradients(self, shared: Arrays, salt: int) -> Iterator[Contributions]:
-        rows, traits = listed(self.valued(self.public_fit, shared), shared), self.task.traits(shared)
+        # Under this much noise no single row leaves a trace, so the held-out rows can train and still be a fair test.
+        rows = self.public_rows if shared["count_noise"][0] >= _HIDING_NOISE else self.public_fit
+        rows, traits = listed(self.valued(rows, shared), shared), self.task.traits(shared)
         if self.task.settings.private:
             yield from (self._each_users_gradient(part, traits, shared, salt) for part in rows.chunks())
         elif len(rows):
@@ -98,6 +102,10 @@ class ItemLearner(Learner[T]):
             gradient = np.nan_to_num(gradients_of(loss, weights)[0].double().numpy(force=True), posinf=0, neginf=0)
             state = adam(state, "weights", gradient, rate=_TUNING_RATE, step=step, floor=_TUNING_FLOOR)
         return network, torch.tensor(state["weights"])
+
+    def grounds(self, weights: Tensor, circle: Circle, visitors: Visitors) -> Grounds:
+        links = circle.friendships
+        return Grounds(weights.numpy(force=True), links.user, links.friend, visitors.friends, visitors.vectors)
 
     def embeddings(
         self, network: Network, weights: Tensor, rows: Rows, shared: Arrays, circle: Circle

@@ -25,7 +25,7 @@ class RankingLearner(ItemLearner[Ranking]):
         return isinstance(holdings.rows, Interactions)
 
     def contributions(self, purpose: str, shared: Arrays, salt: int) -> Iterable[Contributions]:
-        return self.gradients(shared, salt) if purpose == GRADIENTS else self.counts(self.public_fit)
+        return self.gradients(shared, salt) if purpose == GRADIENTS else self.counts(self.public_rows)
 
     def valued(self, rows: Rows, shared: Arrays) -> Rows:
         return rows.valued(np.ones(len(rows)))
@@ -52,7 +52,8 @@ class RankingLearner(ItemLearner[Ranking]):
         def embed(rows: Rows) -> Floats:
             return self.embeddings(network, weights, attended_rows(rows), shared, circle)
 
-        return personal_ranking(self.graph, self.friendships, self.task, Federated(shared, embed))
+        federated = Federated(shared, embed, self.grounds(weights, circle, outcome.visitors))
+        return personal_ranking(self.graph, self.friendships, self.task, federated)
 
     def alone(self) -> Personal:
         return personal_ranking(self.graph, self.friendships, self.task, None)

@@ -87,7 +87,8 @@ class RatingLearner(ItemLearner[Rating]):
                 _user_vectors(residuals, items),
             ]
 
-        return personal_ratings(graph, self.friendships, self.task, Federated(outcome, targets(shared), parts))
+        federated = Federated(outcome, targets(shared), parts, self.grounds(weights, circle, outcome.visitors))
+        return personal_ratings(graph, self.friendships, self.task, federated)
 
     def alone(self) -> Personal:
         return personal_ratings(self.graph, self.friendships, self.task, None)

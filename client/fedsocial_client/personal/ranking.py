@@ -1,5 +1,7 @@
-"""The personal stage for ranking. A score has four sources, which are weighed on held-out rows: the item's
-popularity, the shared model, the items that this client's users have together, and the items of the user's friends.
+"""The personal stage for ranking. A score has five sources, which are weighed on held-out rows.
+
+They are the item's popularity; the shared model; what users like this one have on this client (a ridge regression);
+less what the shared model says of those same users, so that what both know counts once; and the friends' items.
 """
 
 from collections.abc import Callable
@@ -7,21 +9,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
+from scipy.special import softmax
 
 from fedsocial_client.graph import Floats, Friendships, Graph, Rows
+from fedsocial_client.grounds import Grounds
 from fedsocial_client.learners.base import Personal
 from fedsocial_client.metrics import K, Tally, ranking_tally
 from fedsocial_client.personal.factors import matrix
 from fedsocial_client.recommender import ItemTable, Recommender
-from fedsocial_common.ids import as_names
+from fedsocial_common.ids import Positions, as_names
 from fedsocial_common.storage import Arrays
+from fedsocial_common.tasks.items import listed_items
 from fedsocial_common.tasks.ranking import Ranking, by_popularity
 
-# The weights of the four sources until held-out rows say otherwise.
-_START = {"secure": (0.1, 1.0, 0.3, 0.3), "private": (0.3, 0.7, 1.0, 0.3), "alone": (0.5, 0.0, 1.0, 0.3)}
-_LEEWAY = 0.3
-_CANDIDATES, _WEIGHING_USERS = 60, 3000
-_WIDTH, _SWEEPS, _RIDGE, _DAMPING = 64, 4, 2.0, 0.0
+# The odds of local against shared that are tried, as logarithms, and the held-out NDCG that counts as one nat.
+_ODDS, _EVIDENCE = np.linspace(-4, 4, 13), 0.3
+_CANDIDATES, _WEIGHING_USERS = 30, 2000
+_WIDTHS, _LOCAL_NUMBERS = (48, 256), 2_500_000  # a small client can afford wide factors
+_SWEEPS, _RIDGE, _STRENGTH = 3, 5.0, 6.0
 _FRIENDS_PRIOR = 2.0
 
 
@@ -31,17 +37,42 @@ class Federated:
 
     shared: Arrays
     embed: Callable[[Rows], Floats]
+    grounds: Grounds
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Each of `users` [users + 1, ...] goes with some `columns` of the items' factors. The last source is `trust`."""
+
+    model: Recommender
+    users: list[Floats]
+    columns: list[slice]
+
+    def weighed(self, weights: Floats) -> Recommender:
+        factors = np.zeros((len(self.users[0]), self.model.item_factors.shape[1]), np.float32)
+        for users, columns, weight in zip(self.users, self.columns, weights, strict=False):
+            factors[:, columns] += weight * users
+        grounds = self.model.grounds
+        grounds = grounds and replace(grounds, strength=float(weights[1]), echo=grounds.echo * np.float32(weights[2]))
+        return replace(self.model, user_factors=factors, trust=self.model.trust * weights[-1], grounds=grounds)
+
+    def apart(self, user: Positions, item: Positions) -> Floats:
+        """[pairs, sources]."""
+        items = self.model.factors_of(item)
+        parts = [np.einsum("ij,ij->i", u[user], items[:, c]) for u, c in zip(self.users, self.columns, strict=True)]
+        return np.column_stack([*parts, self.model.trusted(user, item)])
 
 
 def personal_ranking(graph: Graph, friendships: Friendships, task: Ranking, federated: Federated | None) -> Personal:
-    """With nothing `federated`, this is the client alone: the other three sources, from its own rows."""
+    """With nothing `federated`, this is the client alone: the other sources, from its own rows."""
     table = _table(task, federated)
-    start = np.array(_START["alone" if federated is None else task.settings.privacy])
-    model, source = _unweighed(graph, graph.fit, friendships, table, federated)
-    weights, tally = _weigh(model, source, graph.held, start)
+    sources = _sources(graph, graph.fit, friendships, table, federated)
+    # The more items the sums could tell from noise, the more the shared model knows that this client doesn't.
+    known = listed_items(federated.shared) if federated else 0
+    odds, tally = _weigh(sources, graph.held, float(np.log((len(graph.users) + 1) / (known + 0.01))))
     if graph.fit is not graph.rows:
-        model, source = _unweighed(graph, graph.rows, friendships, table, federated)
-    return Personal(_weighed(model, source, weights), tally)
+        sources = _sources(graph, graph.rows, friendships, table, federated)
+    return Personal(sources.weighed(_mix(odds)), tally)
 
 
 def _table(task: Ranking, federated: Federated | None) -> ItemTable:
@@ -54,86 +85,72 @@ def _table(task: Ranking, federated: Federated | None) -> ItemTable:
     return ItemTable(task.charter.catalogue, factors)
 
 
-def _unweighed(
-    graph: Graph, rows: Rows, links: Friendships, table: ItemTable, federated: Federated | None
-) -> tuple[Recommender, Floats]:
-    """The model with all four weights at 1, and which source each column of its factors belongs to."""
+def _sources(graph: Graph, rows: Rows, links: Friendships, table: ItemTable, federated: Federated | None) -> Sources:
     history = matrix(rows, np.ones(len(rows)), len(graph.items))
-    evened = matrix(rows, rows.counts[rows.user] ** -0.5, len(graph.items))
     catalogued = graph.catalogued if federated else np.full(len(graph.items), -1)
-    items = table.factors[catalogued].astype(np.float64)
-    items[:, 0] = _popularity(evened.sum(axis=0), catalogued, federated)
+    items, own_count = table.factors[catalogued], history.T @ np.maximum(rows.counts, 1) ** -0.5
+    count = federated.shared["count"] if federated else own_count
+    items[:, 0] = np.maximum(items[:, 0], by_popularity(own_count, count.sum()))
     attended = federated.embed(rows) if federated else np.zeros((rows.users + 1, 0))
-    together = _together(evened)
-    users = np.hstack([np.ones((rows.users + 1, 1)), attended, np.pad(4 * evened @ together, ((0, 1), (0, 0)))])
-    friends = np.bincount(links.user, minlength=rows.users)
-    trust = 1 / (friends[links.user] + _FRIENDS_PRIOR)
+    alike, strengths = _likeness(history)
+    echo, ones = (_STRENGTH / np.maximum(strengths, 1e-3)).astype(np.float32), np.ones(len(rows), np.float32)
+    trust = 1 / (np.bincount(links.user, minlength=rows.users)[links.user] + _FRIENDS_PRIOR)
     model = Recommender(
         table=table,
         users=graph.users,
-        user_factors=users.astype(np.float32),
+        user_factors=np.zeros((0, 0), np.float32),
         items=graph.items,
-        item_factors=np.hstack([items, together]).astype(np.float32),
+        item_factors=np.hstack([items, history.T @ alike[:-1]], dtype=np.float32),
         catalogued=catalogued,
         history=history,
         trust=scipy.sparse.csr_array((trust, (links.user, links.friend)), (rows.users, rows.users)),
         limits=None,
+        grounds=federated and replace(federated.grounds, first_column=1, values=ones, echo=echo),
     )
-    return model, np.repeat(np.arange(3), [1, attended.shape[1], together.shape[1]])
+    users = [np.ones((rows.users + 1, 1)), attended, _STRENGTH * alike, -alike @ (alike.T @ attended)]
+    shared, local = slice(1, items.shape[1]), slice(items.shape[1], None)
+    return Sources(model, users, [slice(0, 1), shared, local, shared])
 
 
-def _popularity(own: Floats, catalogued: Floats, federated: Federated | None) -> Floats:
-    if federated is None:
-        return by_popularity(own, own.sum())
-    count = federated.shared["count"]
-    return by_popularity(np.maximum(np.r_[count, 0][catalogued], own), count.sum())
+def _likeness(history: scipy.sparse.csr_array) -> tuple[Floats, Floats]:
+    """With K counting the items that two users have in common: [users + 1, width], whose products are the main
+    directions of K (K + λ)⁻¹, and K's eigenvalues there."""
+    width = min(history.shape[0], int(np.clip(_LOCAL_NUMBERS // max(*history.shape, 1), *_WIDTHS)))
+    basis = np.random.default_rng(0).standard_normal((history.shape[0], width))
+    for _ in range(_SWEEPS if width < history.shape[0] else 1):
+        basis = np.linalg.qr(history @ (history.T @ basis))[0]
+    strengths, turn = np.linalg.eigh(basis.T @ (history @ (history.T @ basis)))
+    strengths, ridge = np.maximum(strengths, 0), _RIDGE * (history.nnz + 1) / (history.shape[0] + 1)
+    return np.pad(basis @ turn * np.sqrt(strengths / (strengths + ridge)), ((0, 1), (0, 0))), strengths
 
 
-def _together(evened: scipy.sparse.csr_array) -> Floats:
-    """Item vectors whose products are the ridge regression of each item on the others, cut to its main directions."""
-    width = min(_WIDTH, *evened.shape)
-    basis = np.random.default_rng(0).standard_normal((evened.shape[0], width))
-    for _ in range(_SWEEPS):
-        basis = np.linalg.qr(evened @ (evened.T @ basis))[0]
-    vectors = evened.T @ basis
-    strengths, turn = np.linalg.eigh(vectors.T @ vectors)
-    return np.asarray(vectors @ turn / np.sqrt(np.maximum(strengths, 0) + _RIDGE))
+def _mix(odds: float) -> Floats:
+    """The five sources' weights."""
+    local = 1 / (1 + np.exp(-odds))
+    return np.array([0.02, 1 - local, local, 0.7 * (1 - local), 0.1])
 
 
-def _weighed(model: Recommender, source: Floats, weights: Floats) -> Recommender:
-    factors = model.user_factors * weights[source].astype(np.float32)
-    return replace(model, user_factors=factors, trust=model.trust * weights[3])
-
-
-def _weigh(model: Recommender, source: Floats, held: Rows, start: Floats) -> tuple[Floats, Tally]:
-    """Least squares among the items that stand a chance, and the held-out score of weights found in that way."""
+def _weigh(sources: Sources, held: Rows, expected: float) -> tuple[float, Tally]:
+    """The odds that rank the held-out rows best, held toward the `expected`, and the score of odds found so."""
+    model = sources.model
     users = np.flatnonzero((held.counts > 0) & (np.diff(model.history.indptr) > 0))
     users = users[:: len(users) // _WEIGHING_USERS + 1]
-    best = _weighed(model, source, start).best(users, _CANDIDATES)
-    found, user, item = np.isfinite(best.scores), np.repeat(users, _CANDIDATES), best.items.ravel()
-    products = model.user_factors[user] * model.factors_of(item)
-    parts = np.column_stack([products @ (source[:, None] == np.arange(3)), model.trusted(user, item)])
-    parts = parts.reshape(len(users), _CANDIDATES, len(start)) * found[..., None]
-    stride = len(model.items) + len(model.table.factors)
-    hits = np.isin(user * stride + item, held.user * stride + held.item).reshape(found.shape) & found
+    lists = [sources.weighed(_mix(odds)).best(users, _CANDIDATES) for odds in (-2, 2)]
+    item = np.sort(np.hstack([np.where(np.isfinite(best.scores), best.items, -1) for best in lists]), axis=1)
+    real, user = np.diff(item, prepend=-1) > 0, np.broadcast_to(users[:, None], item.shape)
+    parts, stride = np.zeros((*item.shape, 5)), len(model.items) + len(model.table.factors)
+    parts[real] = sources.apart(user[real], item[real])
+    hits = np.isin(user * stride + item, held.user * stride + held.item) & real
 
-    # Each half of the users is scored with weights from the other half.
-    half, scores = np.arange(len(users)) % 2 == 0, np.zeros(found.shape)
-    for side in (half, ~half):
-        scores[side] = parts[side] @ _fit(parts[~side], hits[~side], start)
-    ranked = np.take_along_axis(hits, np.argsort(-np.where(found, scores, -np.inf), axis=1)[:, :K], axis=1)
-    return _fit(parts, hits, start), ranking_tally(ranked, held.counts[users])
+    def ranked(odds: float) -> NDArray[np.bool_]:
+        order = np.argsort(np.where(real, -parts @ _mix(odds), np.inf), axis=1)
+        return np.take_along_axis(hits, order[:, :K], axis=1)
 
+    def choose(among: NDArray[np.bool_]) -> float:
+        gains = np.array([ranking_tally(each[among], held.counts[users[among]])["ndcg"] for each in tried])
+        return float(softmax(gains / _EVIDENCE - (_ODDS - expected) ** 2 / 2) @ _ODDS)
 
-def _fit(parts: Floats, hits: Floats, start: Floats) -> Floats:
-    """From `parts` [users, candidates, sources]. Only the order within a user's list matters, not its level or scale."""
-    if not hits.any():
-        return start
-    parts = parts - parts.mean(axis=1, keepdims=True)
-    parts = (parts / ((parts @ start).std(axis=1)[:, None, None] + 1e-6)).reshape(-1, len(start))
-    mixed, target = parts @ start, (hits - hits.mean(axis=1, keepdims=True)).ravel()
-    target = target / max(mixed @ target / (mixed @ mixed + 1e-9), target.std() / 20 + 1e-9)
-    ridge = _HETERO * target.var() / _LEEWAY**2 + 1e-9
-    weights = start + np.linalg.solve(parts.T @ parts + ridge * np.eye(len(start)), parts.T @ (target - mixed))
-    return np.maximum(weights, start / 20)
-_HETERO=3
+    # Each half of the users is scored with odds from the other half.
+    tried, half = [ranked(odds) for odds in _ODDS], np.arange(len(users)) % 2 == 0
+    fair = np.where(half[:, None], ranked(choose(~half)), ranked(choose(half)))
+    return choose(half | ~half), ranking_tally(fair, held.counts[users])

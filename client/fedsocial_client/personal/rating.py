@@ -1,13 +1,14 @@
 """The personal stage for ratings: a baseline, then vectors on what it leaves, weighed on held-out rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
 from fedsocial_client.graph import Floats, Friendships, Graph, Rows
+from fedsocial_client.grounds import Grounds
 from fedsocial_client.learners.base import Outcome, Personal
 from fedsocial_client.metrics import rating_tally
 from fedsocial_client.personal.baseline import Baseline, fit_baseline
@@ -37,6 +38,7 @@ class Federated:
     outcome: Outcome
     targets: NDArray[np.floating]
     parts: Callable[[Rows, Baseline], list[Part]]
+    grounds: Grounds
 
 
 def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, federated: Federated | None) -> Personal:
@@ -51,15 +53,15 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
         table = _table(task, federated)
         prior, popular = _others_evidence(graph, federated.outcome), table.factors[graph.catalogued, 2].astype(float)
 
-    def fit(rows: Rows) -> tuple[Part, list[Part]]:
+    def fit(rows: Rows) -> tuple[Part, list[Part], Floats]:
         baseline = fit_baseline(rows.valued((rows.value - mean) / deviation), prior, popular, friendships)
         residuals = rows.valued(baseline.errors)
         shared = [] if federated is None else federated.parts(residuals, baseline)
         users, items = local_factors(residuals, len(graph.items), task.settings.seed or 0)
         local = Part(np.pad(users, ((0, 1), (0, 0))), items, start=0.0 if shared else 0.3)
-        return Part(baseline.users, baseline.items, start=1.0), [*shared, local]
+        return Part(baseline.users, baseline.items, start=1.0), [*shared, local], baseline.errors
 
-    base, parts = fit(graph.fit)
+    base, parts, errors = fit(graph.fit)
     held, start = graph.held, np.array([part.start for part in parts])
     extras, left = np.stack([part.on(held) for part in parts], axis=1), (held.value - mean) / deviation - base.on(held)
     # Each half of the held-out rows is scored with weights from the other half.
@@ -70,11 +72,17 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
 
     weights = weigh(extras, left, start)
     if graph.fit is not graph.rows:
-        base, parts = fit(graph.rows)
+        base, parts, errors = fit(graph.rows)
     *shared_users, local_users = (weight * part.users for weight, part in zip(weights, parts, strict=True))
     users = deviation * np.hstack([base.users, *([sum(shared_users)] if shared_users else []), local_users])
     users[:, 0] += mean
     items = np.hstack([base.items, *(part.items for part in parts[:-1][:1]), parts[-1].items])
+    grounds = federated and replace(
+        federated.grounds,
+        first_column=base.items.shape[1],
+        strength=float(deviation * weights[0]),
+        values=errors.astype(np.float32),
+    )
     model = Recommender(
         table=table,
         users=graph.users,
@@ -85,6 +93,7 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
         history=matrix(graph.rows, graph.rows.value, len(graph.items)),
         trust=scipy.sparse.csr_array((len(graph.users), len(graph.users))),
         limits=(task.low, task.high),
+        grounds=grounds,
     )
     return Personal(model, tally)
 

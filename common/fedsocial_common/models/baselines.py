@@ -37,5 +37,10 @@ class FedGNN(Model):
         owner, order = torch.cat([batch.items.owner, torch.arange(users), batch.friends.owner]).sort(stable=True)
         vectors = torch.cat([items, batch.own, batch.own.index_select(0, batch.friend)]).index_select(0, order)
         features = torch.cat([batch.item_features, items.new_zeros(users + len(batch.friends), EDGE_FEATURES)])
-        embeddings: Tensor = self.layer(batch.own, Segments(owner, users), vectors, features.index_select(0, order))
+        edges = Segments(owner, users, noted=None if batch.items.noted is None else [])
+        embeddings: Tensor = self.layer(batch.own, edges, vectors, features.index_select(0, order))
+        for joint in edges.noted or []:
+            attention = joint[order.argsort()]
+            batch.items.note(attention[: len(items)])
+            batch.friends.note(attention[len(items) + users :])
         return embeddings

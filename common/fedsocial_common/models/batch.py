@@ -17,6 +17,7 @@ class Segments:
 
     owner: Tensor
     users: int
+    noted: list[Tensor] | None = None  # if a list, it collects each layer's attention, for an explanation
 
     @classmethod
     def none(cls, users: int) -> "Segments":
@@ -54,7 +55,12 @@ class Segments:
         """Over each user's edges, for `scores` [edges, ...]."""
         top = torch.segment_reduce(scores.detach(), "max", lengths=self.counts, unsafe=True)
         raised = (scores - top.index_select(0, self.owner)).exp()
-        return raised / self.spread(self.sum(raised))
+        return self.note(raised / self.spread(self.sum(raised)))
+
+    def note(self, attention: Tensor) -> Tensor:
+        if self.noted is not None and len(self):
+            self.noted.append(attention.detach().reshape(len(self), -1).mean(dim=1))
+        return attention
 
     def attend(self, scores: Tensor, values: Tensor) -> Tensor:
         """Σ softmax(scores) · values, from [edges] and [edges, width] to [users, width]."""

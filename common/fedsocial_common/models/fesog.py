@@ -6,11 +6,13 @@ the user's own vector, and adds to the score the edge's features and how like th
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu, normalize
+from torch.nn.functional import leaky_relu, normalize, pad
 
 from fedsocial_common.models.base import Model
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments, transform
 from fedsocial_common.settings import Training
+
+_EVEN_AT = 12.0
 
 
 class Attention(nn.Module):
@@ -38,7 +40,7 @@ class Attention(nn.Module):
         scores = leaky_relu(edges.spread((self.a[..., 0, :] * query).sum(-1)) + edges.dot(key, vectors), 0.1)
         if self.tuned:
             alike = self.likeness * transform(self.W.mT, normalize(query, eps=1e-6))
-            scores = scores + edges.dot(alike, vectors) / vectors.detach().norm(dim=-1).clamp(min=1e-6)
+            scores = scores + edges.dot(alike, vectors) * (vectors.square().sum(-1) + 1e-12).rsqrt()
             if features is not None:
                 scores = scores + edges.dot(self.edge, features)
         return scores
@@ -72,5 +74,10 @@ class FeSoG(Model):
         scores = (h * self.c[..., :1, :]).sum(-1)
         if self.related:
             scores = scores + (self.v[..., : len(sources), :] * self.c[..., 1:, :]).sum(-1)
+        if self.tuned and len(batch.friends):
+            # Friends say more when there are many of them, and most of a user who has few items.
+            friends = batch.friends.counts.clamp(min=1)
+            worth = friends / (friends + 2) * (_EVEN_AT / (batch.scale.square() + 1)) ** 2
+            scores = scores + pad(worth.log()[:, None], (2, 0))
         gamma = scores.masked_fill(torch.stack(present, dim=1) == 0, -torch.inf).softmax(dim=1)
         return (gamma[..., None] * h).sum(dim=1)

@@ -53,7 +53,7 @@ class Neighbours:
         edges, place = self._joint
         alpha = edges.softmax(torch.empty_like(joined).scatter(0, place, joined)).index_select(0, place)
         of_self, of_items, of_friends = alpha[:, None].split_with_sizes([len(x), len(items), len(friends)])
-        mean = of_self * x
+        mean, of_items, of_friends = of_self * x, items.note(of_items), friends.note(of_friends)
         if len(items):
             mean = mean + self._item_states(items.sum(of_items * self.item_vectors), items.sum(of_items))
         if len(friends):

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedsocial_common.errors import InputError
 from fedsocial_common.ids import Ids, Names, Positions, as_names, positions
-from fedsocial_common.records import Features, Interactions, Labels, Links
+from fedsocial_common.records import Features, Interactions, Labels, Links, last_of_each
 from fedsocial_common.tables import columns as kinds
 from fedsocial_common.tables.columns import some
 from fedsocial_common.tables.table import Source, Table, read
@@ -32,7 +32,7 @@ def read_interactions(
             (ratings < low) | (ratings > high),
             lambda row: f"the rating {ratings[row]:g} is off the scale of {low:g} to {high:g}. Correct it or --scale.",
         )
-    rows = _last_of_each(table.ids["user"], table.ids["item"])
+    rows = last_of_each(table.ids["user"], table.ids["item"])
     if repeats := len(table.lines) - len(rows):
         log.info("%s: %d rows repeat a user and an item. The last of each counts.", table.name, repeats)
     return Interactions(_at(table, "user", rows), _at(table, "item", rows), None if ratings is None else ratings[rows])
@@ -99,7 +99,7 @@ def read_labels(
             users.within(featured) < 0,
             lambda row: f"the user {users.texts()[row]!r} has no features. Add them, or remove the row.",
         )
-    rows = _last_of_each(users, labels)
+    rows = last_of_each(users, labels)
     return Labels(_at(table, "user", rows), _at(table, "label", rows))
 
 
@@ -119,14 +119,6 @@ def read_item_names(source: Source) -> dict[str, str]:
     table = read(source, kinds.ITEM_NAMES)
     pairs = zip(table.ids["item"].texts().tolist(), table.ids["name"].texts().tolist(), strict=True)
     return {item: name.replace(BREAK, " ").strip() for item, name in pairs if name}
-
-
-def _last_of_each(first: Ids, second: Ids) -> Positions:
-    """The last row of each pair of ids, in the order of the pairs."""
-    pairs = first.codes * len(second.names) + second.codes
-    order = np.argsort(pairs, kind="stable")
-    pairs.sort()
-    return np.compress(np.append(pairs[1:] != pairs[:-1], True), order)
 
 
 def _at(table: Table, role: str, rows: Positions) -> Ids:

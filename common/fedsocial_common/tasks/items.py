@@ -17,10 +17,11 @@ from fedsocial_common.privacy.release import Total
 from fedsocial_common.storage import Arrays
 from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.counts import denoise
+from fedsocial_common.tasks.pooling import pool
 
 COUNTS = "counts"
 _FEWEST_LISTED, _MOST_LISTED = 32, 200_000
-_DECAY, _FLOOR = 0.7, 3.0
+_DECAY, _FLOOR = 0.6, 5.0
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Descent:
     start: float  # the deviation of the first vectors
     rate: float
     weight_rate: float
+    momentum: float
     penalty: float  # a private gradient has no natural size, so there this is a multiple of the noise
     weight_pull: float  # a multiple of the penalty
 
@@ -67,6 +69,7 @@ class ItemTask(Task):
         return {
             "count": np.zeros(items, np.float32),
             "met_count": np.zeros(items, np.float32),
+            "noisy_count": np.zeros(items, np.float32),
             "count_noise": np.zeros(1),
             "listed": np.zeros(items, bool),
             "vectors": np.zeros((0, self.columns), np.float32),
@@ -99,19 +102,24 @@ class ItemTask(Task):
         slowing, floor = 1 - _DECAY * step.index / step.stage.releases, _FLOOR * total.noise + 1e-3
         changed = {} if private else {"loss": total.dense[-2] / max(total.dense[-1], 1)}
         for name, (gradient, rate) in gradients.items():
-            changed |= adam(shared, name, gradient, rate=rate * slowing, step=step.index, floor=floor)
+            changed |= adam(
+                shared, name, gradient, rate=rate * slowing, step=step.index, floor=floor, momentum=descent.momentum
+            )
         return changed
 
-    def absorb_counts(self, total: Total) -> Arrays:
-        count, met = denoise(total.table[:, 0], total.noise)
-        chosen = np.clip(np.sum(count >= self.least_count(total.noise)), _FEWEST_LISTED, _MOST_LISTED)
+    def absorb_counts(self, shared: Arrays, total: Total) -> Arrays:
+        earlier = np.column_stack([shared["noisy_count"], shared["count"]]).astype(np.float64)
+        sums, noise = pool(total.table[:, [0, 0]], total.noise, earlier, float(shared["count_noise"][0]))
+        count, met = denoise(sums[:, 0], noise)
+        chosen = np.clip(np.sum(count >= self.least_count(noise)), _FEWEST_LISTED, _MOST_LISTED)
         listed = np.zeros(len(count), bool)
         listed[np.argsort(-count, kind="stable")[:chosen]] = True
         vectors = np.random.default_rng(self.settings.seed or 0).standard_normal((listed.sum(), self.columns))
         return {
             "count": count.astype(np.float32),
             "met_count": met.astype(np.float32),
-            "count_noise": np.array([total.noise]),
+            "noisy_count": sums[:, 0].astype(np.float32),
+            "count_noise": np.array([noise]),
             "listed": listed,
             "vectors": (self.descent.start * vectors).astype(np.float32),
         }

@@ -17,12 +17,12 @@ from fedsocial_common.privacy.release import Total
 from fedsocial_common.storage import Arrays
 from fedsocial_common.tasks.items import COUNTS, Descent, ItemTask
 
-WANTED = 5.0
+WANTED = 10.0
 _TYPICAL_ITEMS = 16.0
-_LEAST_COUNT, _LEAST_CLEARANCE = 0.25, 3.0
+_LEAST_COUNT, _LEAST_CLEARANCE = 0.25, 1.8
 _COUNTS_SHARE, _GRAM_SHARE = 0.2, 0.3
-_EXACT = Descent(start=0.01, rate=0.02, weight_rate=0.003, penalty=30.0, weight_pull=10.0)
-_NOISY = Descent(start=0.05, rate=0.05, weight_rate=0.005, penalty=1.0, weight_pull=10.0)
+_EXACT = Descent(start=0.01, rate=0.03, weight_rate=0.003, momentum=0.8, penalty=30.0, weight_pull=10.0)
+_NOISY = Descent(start=0.05, rate=0.3, weight_rate=0.06, momentum=0.3, penalty=0.2, weight_pull=10.0)
 
 
 class Ranking(ItemTask):
@@ -41,7 +41,7 @@ class Ranking(ItemTask):
         return [Stage(COUNTS, _COUNTS_SHARE), Stage(GRADIENTS, 1 - _COUNTS_SHARE, rounds)]
 
     def inputs(self, purpose: str) -> tuple[str, ...]:
-        return {COUNTS: (), GRADIENTS: ("count", "listed", "vectors", "weights")}[purpose]
+        return {COUNTS: (), GRADIENTS: ("count", "count_noise", "listed", "vectors", "weights")}[purpose]
 
     def layout(self, purpose: str, shared: Arrays) -> Layout:
         if purpose == COUNTS:
@@ -50,7 +50,7 @@ class Ranking(ItemTask):
 
     def absorb(self, step: Step, shared: Arrays, total: Total) -> Arrays:
         if step.stage.purpose == COUNTS:
-            return self.absorb_counts(total)
+            return self.absorb_counts(shared, total)
         targets = np.hstack([self.traits(shared), shared["vectors"]])
         gram = total.dense[self.network.size :][: self.length * self.width].reshape(self.length, self.width)
         return self.descend(step, shared, total, total.table + targets @ gram / gram_scale(targets))

@@ -22,8 +22,8 @@ PUBLIC_TRAITS = 2  # an item's bias and popularity come before its vector
 Floats = NDArray[np.float64]
 
 _LEAST_COUNT, _LEAST_CLEARANCE = 1.0, 8.0
-_EXACT = Descent(start=0.05, rate=0.05, weight_rate=0.005, penalty=18.0, weight_pull=10.0)
-_NOISY = Descent(start=0.05, rate=0.05, weight_rate=0.005, penalty=2.0, weight_pull=10.0)
+_EXACT = Descent(start=0.05, rate=0.05, weight_rate=0.005, momentum=0.8, penalty=18.0, weight_pull=10.0)
+_NOISY = Descent(start=0.05, rate=0.075, weight_rate=0.0075, momentum=0.8, penalty=2.0, weight_pull=10.0)
 
 
 class Rating(ItemTask):
@@ -86,7 +86,7 @@ class Rating(ItemTask):
         if purpose == MOMENTS:
             return self._absorb_moments(total)
         if purpose == COUNTS:
-            return self.absorb_counts(total)
+            return self.absorb_counts(shared, total)
         return (
             self._absorb_biases(shared, total) if purpose == BIASES else self.descend(step, shared, total, total.table)
         )

@@ -1,0 +1,22 @@
+import argparse
+import logging
+import sys
+
+from fedsocial import flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_run(parser)
+    parser.add_argument("--user", required=True, metavar="ID")
+    parser.add_argument("--item", metavar="ID", help="default: the user's first recommendation")
+    flags.add_format(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from fedsocial.explaining import Explanations, as_table
+    from fedsocial.runs import FinishedRun
+    from fedsocial_common.tables import write_table
+
+    explanation = Explanations(FinishedRun(arguments.folder)).of(arguments.user, arguments.item)
+    logging.getLogger("fedsocial").info("The shares add up to the score, %.4f.", explanation.score)
+    write_table(sys.stdout, as_table(explanation), arguments.format)

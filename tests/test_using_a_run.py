@@ -1,0 +1,175 @@
+"""Predicting, recommending, explaining and updating, through the Python API."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import fedsocial
+from fedsocial import updating
+from fedsocial_client.batches import batch_of
+from tests.support import frames, run
+
+SETTINGS = {"clients": 2, "rounds": 6, "seed": 0}
+
+
+@pytest.fixture(scope="module")
+def tables():
+    return frames()
+
+
+@pytest.fixture(scope="module", params=["rating", "ranking"])
+def trained(request, tables):
+    ratings, friends = tables
+    return fedsocial.simulate(
+        ratings, friends=friends, task=request.param, privacy="secure", share_with_friends=True, **SETTINGS
+    )
+
+
+@pytest.fixture
+def copy(trained, tmp_path):
+    trained.save(tmp_path / "run")
+    return fedsocial.Run(tmp_path / "run")
+
+
+def pairs(users, items):
+    return pd.DataFrame([(user, item) for user in users for item in items], columns=["user", "item"])
+
+
+def test_recommendations_are_the_best_predictions_among_items_the_user_lacks(trained, tables):
+    ratings = tables[0]
+    users = [*ratings.user.unique()[:30], "a stranger"]
+    every = trained.predict(pairs(users, ratings.item.unique()))
+    lacking = every.merge(ratings, how="left").query("rating.isna()")
+    best = trained.recommend(users, k=5)
+    assert best.merge(ratings).empty
+    for user, rows in best.groupby("user"):
+        assert rows["rank"].tolist() == [1, 2, 3, 4, 5]
+        assert np.allclose(rows.score, lacking[lacking.user == user].prediction.nlargest(5), atol=1e-5)
+
+
+def test_strangers_and_unknown_items_get_a_finite_answer(trained, tables):
+    answers = trained.predict(pairs(["nobody", tables[0].user[0]], ["nothing", tables[0].item[0]]))
+    assert np.isfinite(answers.prediction).all()
+    assert answers.item.tolist() == ["nothing", tables[0].item[0]] * 2
+
+
+def test_an_explanation_names_the_users_items_and_friends_and_adds_up(trained, tables):
+    ratings, friends = tables
+    for user in friends.user.unique()[:8]:
+        parts, best = trained.explain(user), trained.recommend(user, k=1).iloc[0]
+        items, named = parts[parts.kind == "item"], parts[parts.kind == "friend"]
+        assert set(parts.item) == {best["item"]}
+        assert parts.share.sum() == pytest.approx(best.score, abs=1e-5)
+        assert set(items.name) == set(ratings.item[ratings.user == user])
+        assert set(named.name) == set(friends.friend[friends.user == user])
+        assert (items.attention.sum(), named.attention.sum()) == pytest.approx((1, 1), abs=1e-5)
+
+
+@pytest.mark.parametrize("model", ["fesog", "fedgnn", "fedmf", "geniepath"])
+@pytest.mark.parametrize("task", ["rating", "ranking"])
+def test_shares_account_for_the_networks_part_of_the_score(tables, task, model):
+    """The last part of an explanation is a remainder, so adding up proves little. This compares the others with the
+    stored factors, which the personal stage computed for all users at once."""
+    finished = fedsocial.simulate(tables[0], task=task, model=model, privacy="secure", **SETTINGS)
+    recommender = finished._finished.population.models[0]
+    grounds, position = recommender.grounds, int(np.diff(recommender.history.indptr).argmax())
+    explainer = finished._explanations._explainer
+    parts = finished.explain(recommender.users[position])
+    target = recommender.factors_of(recommender.locate(parts.item[:1]))[0]
+
+    batch = batch_of(*explainer._rows(recommender, grounds, np.array([position])), None)
+    embedding = explainer._network.embed(batch.own.new_tensor(grounds.weights), batch)[0].numpy()
+    attended = grounds.strength * embedding @ target[grounds.first_column :][: len(embedding)]
+    local = slice(len(target) - len(grounds.echo), None)
+    expected = attended + recommender.user_factors[position, local] @ target[local]
+    assert abs(attended) > 1e-4
+    assert parts.share[parts.kind == "item"].sum() == pytest.approx(expected, rel=0.02, abs=1e-5)
+
+
+def test_a_newcomer_gets_what_their_friends_and_items_suggest(trained, tables):
+    ratings = tables[0]
+    liked, friends = ratings.item.unique()[:3], ratings.user.unique()
+    plain, social = trained.recommend_new(liked, k=8), trained.recommend_new(liked, friends[:4], k=8)
+    assert len(plain) == 8
+    assert not set(plain.item) & set(liked)
+    assert not np.allclose(plain.score, social.score)
+    assert not np.allclose(plain.score, trained.recommend_new(k=8).score)
+    with pytest.raises(fedsocial.InputError, match="not a user"):
+        trained.recommend_new(liked, ["nobody"])
+
+
+def test_update_adds_rows_and_users_and_spends_nothing(copy, tables):
+    ratings, user = tables[0], tables[0].user[0]
+    first, privacy = copy.recommend(user, k=1).item[0], copy.summary["privacy"]
+    more = pd.DataFrame({"user": [user, "new", "new"], "item": [first, first, "novel"], "rating": [5, 4, 1]})
+    copy.update(more, friends=pd.DataFrame({"user": ["new"], "friend": [user]}))
+    assert first not in set(copy.recommend([user, "new"], k=100).item)
+    assert "novel" in set(copy.explain("new").name)
+    assert set(copy.recommend(k=1).user) == {*ratings.user, "new"}
+    assert set(copy.explain(user).name) >= set(tables[1].friend[tables[1].user == user])
+    assert copy.summary["privacy"] == privacy
+
+
+def test_update_with_the_whole_file_equals_update_with_the_new_rows(copy, trained, tables, tmp_path):
+    more = pd.DataFrame({"user": ["new"] * 3, "item": tables[0].item.unique()[:3], "rating": [5, 4, 1]})
+    trained.save(tmp_path / "other")
+    other = fedsocial.Run(tmp_path / "other")
+    copy.update(more)
+    other.update(pd.concat([tables[0], more]), friends=tables[1])
+    pd.testing.assert_frame_equal(copy.recommend(k=3), other.recommend(k=3))
+
+
+def test_update_with_nothing_new_keeps_the_predictions(copy, tables):
+    before = copy.predict(tables[0])
+    copy.update(tables[0][:1])
+    assert np.allclose(before.prediction, copy.predict(tables[0]).prediction, atol=1e-4)
+
+
+def test_replace_forgets_a_user(copy, tables):
+    ratings, gone = tables[0], tables[0].user[0]
+    copy.update(ratings[ratings.user != gone], replace=True)
+    assert set(copy.recommend(k=1).user) == set(ratings.user) - {gone}
+    assert not any(gone.encode() in file.read_bytes() for file in copy.folder.iterdir())
+
+
+def test_a_failed_update_leaves_the_old_model_whole(copy, tables, monkeypatch):
+    before = {file.name: file.read_bytes() for file in copy.folder.iterdir()}
+    monkeypatch.setattr("os.fsync", lambda _: (_ for _ in ()).throw(OSError(28, "No space left on device")))
+    with pytest.raises(fedsocial.FedsocialError, match="No space"):
+        updating.update(copy.folder, tables[0][:5], {})
+    assert {name: (copy.folder / name).read_bytes() for name in before} == before
+
+
+def test_polars_and_shuffled_rows_give_the_same_run(tables):
+    ratings, friends = tables
+    shuffled = [pl.from_pandas(table.sample(frac=1, random_state=1)) for table in tables]
+    first = fedsocial.simulate(ratings, friends=friends, **SETTINGS)
+    second = fedsocial.simulate(shuffled[0], friends=shuffled[1], **SETTINGS)
+    pd.testing.assert_frame_equal(first.recommend(k=3), second.recommend(k=3))
+    assert first.history["round"].tolist() == [1, 2, 3, 4, 5, 6]
+    assert "ε = " in repr(first)
+
+
+def test_an_unknown_setting_is_refused_by_name(tables):
+    with pytest.raises(fedsocial.InputError, match="'epsilom'"):
+        fedsocial.simulate(tables[0], epsilom=2)
+
+
+def test_importing_is_quiet_and_light():
+    code = "import sys, fedsocial; assert not {'torch', 'flwr', 'numpy'} & set(sys.modules); fedsocial.simulate"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout + done.stderr == ""
+
+
+def test_the_commands_answer_as_the_api_does(copy, tables, tmp_path):
+    user = tables[0].user[0]
+    (tmp_path / "more.csv").write_text(f"user,item,rating\n{user},=cmd(),5\n")
+    assert run("update", copy.folder, tmp_path / "more.csv").returncode == 0
+    lines = run("explain", copy.folder, "--user", user).stdout.splitlines()
+    assert lines[0] == "user,item,kind,name,attention,share"
+    assert len(lines) - 1 == len(fedsocial.Run(copy.folder).explain(user))
+    assert any(",item,'=cmd()," in line for line in lines)
