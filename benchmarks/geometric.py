@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional
 from torch_geometric.nn import GATConv
 
+from fedsocial_client.classifier import choose
 from fedsocial_client.graph import Friendships
 
 
@@ -53,7 +54,8 @@ def marks_of(whole, rows):
 def gat_score(whole, test, seed):
     """Test micro-F1, which for single labels is accuracy, at the epoch that is best on the validation rows.
 
-    The recipes are the paper's: heavy dropout and weight decay for single labels, and neither for several.
+    The recipes are the paper's: heavy dropout and weight decay for single labels, and neither for several. Chances
+    become labels by the same rule as ours.
     """
     torch.manual_seed(seed)
     multi = len(whole.rows.users) > len(whole.rows.users.names)
@@ -70,6 +72,6 @@ def gat_score(whole, test, seed):
         optimiser.step()
         if epoch % 5 == 0:
             logits = model.eval()(x, edges).detach()
-            chosen = (logits == logits.max(dim=1, keepdim=True).values) | (multi & (logits > 0))
+            chosen = torch.tensor(choose((logits.sigmoid() if multi else logits).numpy(), multi_label=multi))
             found.append([float(2 * (chosen[at] * on).sum() / (chosen[at] + on).sum()) for at, on in (valid, test)])
     return max(found, key=lambda scores: scores[0])[1]

@@ -1,4 +1,4 @@
-"""Two generated graphs whose users have features and labels. Each comes as holdings with `valid` rows, and test rows."""
+"""Two generated graphs of users with features and labels. Each comes as holdings with `valid` rows, and test rows."""
 
 import numpy as np
 import scipy.sparse

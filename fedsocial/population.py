@@ -37,7 +37,7 @@ class Population:
         labels = self.classifiers[0].labels
         chosen = np.zeros((len(users), len(labels)), bool)
         for model, rows, user in self._routed(users, self.classifiers):
-            chosen[rows] = model.choose(user)
+            chosen[rows] = model.chosen[user]
         row, label = np.nonzero(chosen)
         return {"user": users.texts()[row], "label": labels[label]}
 

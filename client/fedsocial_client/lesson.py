@@ -14,8 +14,7 @@ from fedsocial_common.models.base import Network
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments
 from fedsocial_common.tasks.features import Floats, Values, standardised
 
-_MOST_DROPPED, _CONSISTENCY, _WARM_UP = 0.7, 3.0, 30
-_ALIGN = 1
+_MOST_DROPPED, _CONSISTENCY, _WARM_UP = 0.7, 1.5, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +63,7 @@ class Lesson:
         if self.multi_label:
             return chances
         sharp = normalize(chances.square(), p=1)
-        return normalize(sharp * (chances.sum(dim=0) / (sharp.sum(dim=0) + 1e-6)) ** _ALIGN, p=1)
+        return normalize(sharp * chances.sum(dim=0) / (sharp.sum(dim=0) + 1e-6), p=1)
 
     @cached_property
     def _entries(self) -> tuple[Tensor, Tensor]:

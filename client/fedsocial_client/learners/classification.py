@@ -27,7 +27,7 @@ from fedsocial_common.tasks.classification import SIZES, Classification
 from fedsocial_common.tasks.features import Floats, Values, moment_terms, size_terms, standardised
 
 _NUMBERS_AT_ONCE = 1_000_000
-_STRETCH = 0.5
+_STRETCH = 1.0
 _TUNING_STEPS, _TUNING_RATE, _TUNING_PULL = 30, 0.05, 10.0
 
 
@@ -53,7 +53,7 @@ class ClassificationLearner(Learner[Classification]):
         shared, private = outcome.shared, self.task.settings.private
         network, start = self.task.network.with_friends(shared["weights"])
         weights = self._trained_on_links(network, start, shared) if private else start
-        trust = 0.7 if private else 1.0
+        trust = self.task.trust(shared)
         opinions = [
             Opinion(self._logits(network, weights, shared["units"], self.friendships), trust),
             Opinion(self._logits(network, start, shared["units"], None), 0.0),

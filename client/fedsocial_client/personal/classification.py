@@ -8,7 +8,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from fedsocial_client.classifier import Classifier, chosen
+from fedsocial_client.classifier import Classifier, choose
 from fedsocial_client.graph import Friendships
 from fedsocial_client.labelled import LabelledUsers
 from fedsocial_client.learners.base import Personal, Visitors
@@ -19,7 +19,7 @@ from fedsocial_common.ids import Names, Positions, positions
 from fedsocial_common.tasks.features import Floats, Values
 
 _HOPS, _ONWARD = 10, 0.8
-_FOLDS, _PULL = 4, 4.0
+_FOLDS, _PLENTY, _FIRMEST = 4, 500, 50.0
 
 
 @dataclass(frozen=True)
@@ -38,31 +38,35 @@ def personal_labels(
     opinions: list[Opinion],
     visitors: Visitors | None,
 ) -> Personal:
-    multi = charter.settings.multi_label
-    start = np.array([*(opinion.start for opinion in opinions), 0.0, 0.0])
-    models = torch.stack([opinion.logits for opinion in opinions], dim=2)
-    guessed = chances_of(models @ torch.as_tensor(start[:-2], dtype=models.dtype), multi_label=multi).numpy(force=True)
+    multi, truth = charter.settings.multi_label, torch.as_tensor(data.labels[data.held])
+    # With few labels, what friends seem to be is mostly the model's own guess, and has little to add.
+    pull = min(1 + (_PLENTY / max(len(data.fit), 1)) ** 2, _FIRMEST)
     circle = _Hearsay.among(users, links, visitors, len(charter.catalogue))
+    start = np.array([*(opinion.start for opinion in opinions), 0.0, 0.0])
 
-    def evidence(known: Positions) -> Tensor:
-        """[users, labels, sources]."""
+    def chances(evidence: Tensor, lesson: Tensor, answers: Tensor) -> Values:
+        """From `evidence` [users, labels, sources], with the sources weighed on a `lesson` and its `answers`."""
+        weights = _weigh(lesson, answers, start[: evidence.shape[2]], pull, multi)
+        return chances_of(evidence @ weights, multi_label=multi).numpy(force=True)
+
+    models = torch.stack([opinion.logits for opinion in opinions], dim=2)
+    guessed = chances(models, models[data.held], truth)
+
+    def with_hearsay(known: Positions) -> Tensor:
         beliefs = guessed.copy()
         beliefs[known] = data.labels[known]
         return torch.cat([models, torch.as_tensor(circle.heard(beliefs), dtype=models.dtype)], dim=2)
 
     # Each held-out user is scored with weights that were fitted on the others.
-    seen, truth = evidence(data.fit)[data.held], torch.as_tensor(data.labels[data.held])
-    fold, logits = torch.arange(len(seen)) % _FOLDS, torch.zeros(truth.shape)
+    seen, tried = with_hearsay(data.fit)[data.held], np.zeros(truth.shape, np.float32)
     for number in range(min(_FOLDS, len(seen))):
-        logits[fold == number] = seen[fold == number] @ _weigh(
-            seen[fold != number], truth[fold != number], start, multi
-        )
-    answers = chosen(chances_of(logits, multi_label=multi).numpy(force=True), multi_label=multi)
-    tally = label_tally(scipy.sparse.csr_array(answers), scipy.sparse.csr_array(data.labels[data.held]))
+        fold = np.arange(len(seen)) % _FOLDS == number
+        tried[fold] = chances(seen[fold], seen[~fold], truth[~fold])
+    tally = label_tally(*map(scipy.sparse.csr_array, (choose(tried, multi_label=multi), data.labels[data.held])))
 
-    chances = chances_of(evidence(data.known) @ _weigh(seen, truth, start, multi), multi_label=multi).numpy(force=True)
-    usual = chances.sum(axis=0, keepdims=True) / max(len(chances), 1)
-    return Personal(Classifier(users, charter.catalogue, np.vstack([chances, usual]), multi), tally)
+    final = chances(with_hearsay(data.known), seen, truth)
+    usual = final.sum(axis=0, keepdims=True) / max(len(final), 1)
+    return Personal(Classifier(users, charter.catalogue, choose(np.vstack([final, usual]), multi_label=multi)), tally)
 
 
 @dataclass(frozen=True)
@@ -97,13 +101,13 @@ class _Hearsay:
         return heard
 
 
-def _weigh(evidence: Tensor, truth: Tensor, start: Floats, multi_label: bool) -> Tensor:
+def _weigh(evidence: Tensor, truth: Tensor, start: Floats, pull: float, multi_label: bool) -> Tensor:
     """The most likely weights of the sources, held toward `start`."""
 
     def objective(weights: Floats) -> tuple[float, Floats]:
         given = torch.tensor(weights, requires_grad=True)
         loss = label_loss(evidence.double() @ given, truth, multi_label=multi_label)
-        loss = loss + _PULL * (given - torch.as_tensor(start)).square().sum()
+        loss = loss + pull * (given - torch.as_tensor(start)).square().sum()
         return loss.item(), torch.autograd.grad(loss, given)[0].numpy(force=True)
 
     best = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", tol=1e-6).x

@@ -7,6 +7,7 @@ from fedsocial_common.errors import InputError
 from fedsocial_common.models.registry import MODELS, build
 from fedsocial_common.optimiser import adam
 from fedsocial_common.plan import GRADIENTS, Stage, Step
+from fedsocial_common.privacy.accounting import noise_for, rho_of
 from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
 from fedsocial_common.storage import Arrays
@@ -16,9 +17,9 @@ from fedsocial_common.tasks.features import plain_units, read_moments, read_size
 SIZES, MOMENTS = "sizes", "moments"
 
 _STATISTICS = 0.04  # of ρ, for each of the two
-_ROUNDS, _NOISY_ROUNDS = 100, 30
-_RATE, _NOISY_RATE, _DECAY, _FLOOR = 0.03, 0.1, 0.9, 1.0
-_PULL, _FRIENDS_PULL, _NOISY_PULL = 1.0, 10.0, 0.1
+_ROUNDS, _NOISY_ROUNDS, _MANY_LABELS = 100, 30, 2000
+_RATE, _NOISY_RATE, _DECAY, _FLOOR = 0.02, 0.07, 0.9, 1.0
+_PULL, _FRIENDS_PULL, _NOISY_PULL = 1.0, 10_000.0, 0.1
 _WIDTH, _NOISY_WIDTH = 64, 16
 
 
@@ -33,7 +34,7 @@ class Classification(Task):
         least = _NOISY_WIDTH if self.settings.private else _WIDTH
         width = self.settings.width or min(max(least, 2 * self.labels), 256)
         self.network = build(self.features, self.labels, self.settings.model_copy(update={"width": width}))
-        self._pull = np.where(self.network.for_friends(), _FRIENDS_PULL, _PULL)
+        self._for_friends = self.network.for_friends()
 
     def initial(self) -> Arrays:
         return {
@@ -46,7 +47,9 @@ class Classification(Task):
 
     def plan(self, shared: Arrays) -> list[Stage]:
         first = [Stage(purpose, _STATISTICS) for purpose in (SIZES, MOMENTS)[: 1 + int(shared["common"].any())]]
-        rounds = self.settings.rounds or (_NOISY_ROUNDS if self.settings.private else _ROUNDS)
+        # Many labels can teach finer things, which take longer to learn.
+        exact = _ROUNDS * (1 + int(shared["labelled"][0] > _MANY_LABELS))
+        rounds = self.settings.rounds or (_NOISY_ROUNDS if self.settings.private else exact)
         return [*first, Stage(GRADIENTS, 1 - _STATISTICS * len(first), rounds)]
 
     def inputs(self, purpose: str) -> tuple[str, ...]:
@@ -68,10 +71,19 @@ class Classification(Task):
     def describe(self, shared: Arrays) -> str:
         return f"{self.network.size:,} weights turn {self.features:,} features into {self.labels:,} labels"
 
+    def trust(self, shared: Arrays) -> float:
+        """From 0 to 1: how far the labelled users outweigh the noise on this many weights."""
+        if not self.settings.private:
+            return 1.0
+        rho = rho_of(epsilon=self.settings.epsilon, delta=self.settings.delta)
+        signal = max(float(np.nan_to_num(shared["labelled"][0])), 1.0)
+        return 0.8 / (1 + 10 * noise_for(rho=rho) * float(np.sqrt(self.network.size)) / signal)
+
     def _descend(self, step: Step, shared: Arrays, total: Total) -> Arrays:
         """The loss is a sum over users and the pull toward zero is fixed, so it matters less as labels grow."""
         size, private = self.network.size, self.settings.private
-        gradient = total.dense[:size] + (self._pull + _NOISY_PULL * total.noise) * shared["weights"]
+        pull = _PULL + _NOISY_PULL * total.noise + self._for_friends * _FRIENDS_PULL / shared["labelled"]
+        gradient = total.dense[:size] + pull * shared["weights"]
         rate = (_NOISY_RATE if private else _RATE) * (1 - _DECAY * step.index / step.stage.releases)
         changed = adam(shared, "weights", gradient, rate=rate, step=step.index, floor=_FLOOR * total.noise + 1e-3)
         return changed if private else changed | {"loss": total.dense[size] / shared["labelled"][0]}
