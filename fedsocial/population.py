@@ -50,6 +50,9 @@ class Population:
             scores[rows] = model.predict(user, names[rows])
         return scores
 
+    def predictions(self, users: Ids, items: Ids) -> Table:
+        return {"user": users.texts(), "item": items.texts(), "prediction": self.predict(users, items)}
+
     def top(self, users: Ids, k: int) -> tuple[Names, NDArray[np.float64]]:
         """[users, at most k] items and scores. A score is NaN where a user has too few items left."""
         k = min(k, max(len(model.items) + len(model.table.names) for model in self.models))

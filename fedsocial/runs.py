@@ -51,7 +51,7 @@ class FinishedRun:
         self.note_strangers(users)
         if items is None:
             return self.population.label(users)
-        return {"user": users.texts(), "item": items.texts(), "prediction": self.population.predict(users, items)}
+        return self.population.predictions(users, items)
 
     def recommend(self, users: Iterable[str] | None, k: int) -> Table:
         if k < 1:

@@ -95,6 +95,11 @@ class Recommender:
             self.table.shelf.search(shorter, found, first=len(self.items), skipped=self._replaced)
         return best
 
+    def prepare(self) -> None:
+        """Do now what the first question would have to."""
+        self.best(np.array([-1]), 1)
+        self.locate(self.items[:1])
+
     def stored(self) -> tuple[Arrays, dict[str, Any]]:
         """All but the table, which the clients of a simulation share."""
         arrays: Arrays = {name: getattr(self, name) for name in ("user_factors", "item_factors", "catalogued")}

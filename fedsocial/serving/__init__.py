@@ -1,0 +1,1 @@
+"""`fedsocial serve`: an HTTP API over a finished run, and one page that shows it."""
