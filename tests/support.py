@@ -10,8 +10,10 @@ import pytest
 
 from fedsocial import inputs
 from fedsocial.generated import SCALE, social_ratings
-from fedsocial.simulation import Scenario
+from fedsocial.partition import divide
+from fedsocial.simulation import Scenario, federate, simulated_sites
 from fedsocial_common.settings import Sharing, Simulation
+from fedsocial_common.tasks.registry import task_for
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 needs_shared_data = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="the real data sets aren't here")
@@ -26,6 +28,12 @@ def scenario(whole=None, test=None, **given):
     given = {"seed": 0, "clients": 3, "scale": SCALE, "rounds": 3} | given
     whole = whole or small_ratings()
     return Scenario(inputs.draw_up(given, whole), whole, test, Simulation.pick(given), Sharing.pick(given))
+
+
+def trained_parameters(made):
+    """The shared parameters that a scenario's federation ends with."""
+    task = task_for(made.charter)
+    return federate(task, simulated_sites(task, divide(made.whole, made.simulation, 0))).progress.shared
 
 
 def command(*words):

@@ -1,0 +1,77 @@
+"""Rules 1 and 2: one user moves a release by no more than its bound, and moves no other user's contribution."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fedsocial_client.learners.registry import learner_for
+from fedsocial_common.privacy.clipping import UNIT, bounded_sum
+from fedsocial_common.tasks.registry import task_for
+from tests.support import scenario, small_ratings, trained_parameters
+
+WHOLE = small_ratings(users=40, items=45)
+CASES = [("rating", "fesog"), ("ranking", "fesog"), ("rating", "geniepath"), ("ranking", "fedgnn")]
+
+
+@cache
+def trained(task, model, epsilon):
+    """With weights far from their start, where much is zero and would hide a fault."""
+    made = scenario(WHOLE, task=task, model=model, epsilon=epsilon, clients=1, rounds=1)
+    shared = trained_parameters(made)
+    weights = shared["weights"] + np.random.default_rng(0).normal(0, 0.3, len(shared["weights"])).astype(np.float32)
+    return task_for(made.charter), shared | {"weights": weights}
+
+
+def only(holdings, kept):
+    """Those users' rows, and the links among them."""
+    rows, links = holdings.rows, holdings.links
+    inside = np.isin(links.users.texts(), kept) & np.isin(links.friends.texts(), kept)
+    return replace(holdings, rows=rows.take(np.isin(rows.users.texts(), kept)), links=links.take(inside))
+
+
+def before_noise(task, shared, holdings, lies=None):
+    learner = learner_for(task.settings.task)(task, holdings, ())
+    for stage in task.plan(shared):
+        told = {name: (lies or {}).get(name, shared[name]) for name in task.inputs(stage.purpose)}
+        parts = learner.contributions(stage.purpose, told, 3)
+        yield bounded_sum(parts, task.layout(stage.purpose, told), clip=True) / UNIT
+
+
+@pytest.mark.parametrize("epsilon", [4, 400])
+@pytest.mark.parametrize(("task", "model"), CASES)
+@settings(derandomize=True, deadline=None, max_examples=8)
+@given(users=st.lists(st.sampled_from(WHOLE.rows.users.names.tolist()), min_size=2, unique=True))
+def test_one_user_adds_their_own_bounded_term_and_changes_nothing_else(task, model, epsilon, users):
+    task, shared = trained(task, model, epsilon)
+    sums = [before_noise(task, shared, only(WHOLE, kept)) for kept in (users, users[1:], users[:1])]
+    for everyone, without, alone in zip(*sums, strict=True):
+        assert np.linalg.norm(alone) <= 1
+        assert np.linalg.norm(everyone - without) <= 1
+        assert np.linalg.norm(everyone - without - alone) < 2e-4
+
+
+@pytest.mark.parametrize(("task", "model"), CASES[:2])
+def test_the_bound_is_reached_so_that_the_test_above_has_teeth(task, model):
+    busiest = WHOLE.rows.users.names[np.bincount(WHOLE.rows.users.codes).argmax()]
+    lengths = [np.linalg.norm(total) for total in before_noise(*trained(task, model, 4), only(WHOLE, [busiest]))]
+    assert min(lengths) > 0.55
+    assert lengths[-1] > 0.99
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e30, -1e30, 0.0])
+@pytest.mark.parametrize(("task", "model"), CASES[:3])
+def test_parameters_from_a_lying_server_raise_nothing_and_keep_the_bound(task, model, value):
+    """An error that some data raises and other data doesn't would tell the server which it is."""
+    task, shared = trained(task, model, 4)
+    users = WHOLE.rows.users.names.tolist()[:6]
+    for name in ("vectors", "weights", "count", "count_noise", "bias", "moments", "met_count"):
+        if name in shared:
+            lies = {name: shared[name].copy()}
+            lies[name].flat[::3] = value
+            sums = [before_noise(task, shared, only(WHOLE, kept), lies) for kept in (users, users[1:])]
+            assert all(np.linalg.norm(everyone - without) <= 1.0002 for everyone, without in zip(*sums, strict=True))

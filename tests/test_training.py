@@ -1,0 +1,156 @@
+"""What a federation learns, in simulation."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from fedsocial.generated import social_ratings
+from fedsocial.partition import divide
+from fedsocial.simulation import federate, simulate, simulated_sites
+from fedsocial_client.graph import Friendships
+from fedsocial_client.learners.registry import learner_for
+from fedsocial_client.shelves import Best, Shelf
+from fedsocial_common.plan import GRADIENTS
+from fedsocial_common.privacy.clipping import UNIT, bounded_sum
+from fedsocial_common.records import Links
+from fedsocial_common.settings import Simulation
+from fedsocial_common.tasks.registry import task_for
+from tests.support import scenario, small_ratings, trained_parameters
+
+TASKS = pytest.mark.parametrize("task", ["rating", "ranking"])
+
+
+def for_task(whole, task):
+    return whole if task == "rating" else replace(whole, rows=replace(whole.rows, ratings=None))
+
+
+@TASKS
+def test_the_attention_weights_get_a_gradient_under_private_that_lowers_the_loss(task):
+    made = scenario(small_ratings(users=600), task=task, rounds=None, clients=1)
+    shared, private = trained_parameters(made), task_for(made.charter)
+    assert {stage.purpose: stage.share for stage in private.plan(shared)}[GRADIENTS] >= 0.105
+    assert np.abs(shared["weights"] - private.initial()["weights"]).max() > 0
+    learner = learner_for(task)(private, made.whole, ())
+    total = bounded_sum(learner.contributions(GRADIENTS, shared, 0), private.layout(GRADIENTS, shared), clip=True)
+    sizes = {name: shape.numel() for name, shape in private.network.shapes.items()}
+    scoring = np.repeat(
+        [name in ("items.W", "items.a", "items.edge", "items.likeness") for name in sizes], [*sizes.values()]
+    )
+    gradient = scoring * total[: private.network.size] / UNIT
+    assert np.linalg.norm(gradient) > 0.1
+
+    exact = task_for(scenario(made.whole, task=task, privacy="secure", width=private.width).charter)
+    judge = learner_for(task)(exact, replace(made.whole, links=Links.none()), ())
+
+    def loss(step):
+        moved = shared["weights"] - np.float32(step) * (gradient / np.linalg.norm(gradient)).astype(np.float32)
+        whole = shared | {"weights": private.network.with_friends(moved)[1]}
+        return next(iter(judge.contributions(GRADIENTS, whole, 0))).dense[0, -2]
+
+    assert loss(0.02) < loss(0) < loss(-0.02)
+
+
+@TASKS
+def test_without_noise_any_number_of_clients_reach_the_same_parameters(task):
+    whole = small_ratings()
+    # Only the links that stay within a client, however the users are divided.
+    inside = np.ones(len(whole.links.users), bool)
+    for clients in (3, 10):
+        parts = divide(whole, Simulation(clients=clients), 0)
+        home = {user: name for name, part in parts.items() for user in part.users()}
+        inside &= [
+            home[a] == home[b] for a, b in zip(whole.links.users.texts(), whole.links.friends.texts(), strict=True)
+        ]
+    whole = replace(whole, links=whole.links.take(inside))
+    assert inside.sum() > 10
+    one, *others = (
+        trained_parameters(scenario(whole, task=task, privacy="secure", clients=clients, width=8))
+        for clients in (1, 3, 10)
+    )
+    for shared in others:
+        for name in ("count", "vectors", "weights", *(["bias"] if task == "rating" else [])):
+            np.testing.assert_allclose(shared[name], one[name], atol=2e-4)
+
+
+@TASKS
+def test_joining_beats_training_alone(task):
+    whole = for_task(social_ratings(users=4000, items=300, ratings_each=8), task)
+    summary = simulate(scenario(whole, task=task, clients=20, rounds=10)).summary
+    joined, alone = summary["test"], summary["alone"]
+    assert joined["rmse"] < 0.97 * alone["rmse"] if task == "rating" else joined["ndcg"] > 1.03 * alone["ndcg"]
+    assert summary["privacy"]["epsilon"] <= 4
+    assert sum(summary["privacy"]["plan"].values()) == pytest.approx(1)
+    assert len(summary["clients"]) == 20
+
+
+def test_an_item_outside_the_catalogue_stays_on_the_client_and_is_recommended_there():
+    made = scenario(task="ranking", clients=1)
+    popular = made.whole.rows.items.names[np.bincount(made.whole.rows.items.codes).argmax()]
+    catalogue = made.charter.catalogue[made.charter.catalogue != popular]
+    result = simulate(replace(made, charter=replace(made.charter, catalogue=catalogue)))
+    model = result.models["client-1"]
+    assert len(result.outcomes["client-1"].shared["count"]) == len(catalogue)
+    assert popular in model.top(np.arange(len(model.users)), 3)[0]
+
+
+def test_community_keeps_friends_together():
+    whole = small_ratings(users=600)
+
+    def kept(partition):
+        parts = divide(whole, Simulation(clients=4, partition=partition), 0).values()
+        return sum(len(Friendships.among(part.users(), part.links, ())) for part in parts) / len(whole.links.users)
+
+    assert kept("community") > 0.8 > 0.35 > kept("random")
+
+
+def test_only_users_who_name_each_other_exchange_vectors_from_their_own_rows():
+    whole = small_ratings()
+    whole = replace(whole, links=whole.links.take(np.arange(len(whole.links.users)) % 4 > 0))
+    made = scenario(whole, task="ranking")
+    task, parts = task_for(made.charter), divide(whole, made.simulation, 0)
+    sites = simulated_sites(task, parts, shares_with_friends=True)
+    sites["client-3"].shares_with_friends = False
+    federate(task, sites)
+    links = set(zip(whole.links.users.texts(), whole.links.friends.texts(), strict=True))
+    first, second = (set(parts[name].users()) for name in ("client-1", "client-2"))
+    visitors, other = sites["client-1"].outcome.visitors, sites["client-2"]
+    assert set(zip(visitors.users, visitors.friends, strict=True)) == {
+        (a, b) for a, b in links if a in first and b in second and (b, a) in links
+    }
+    assert len(visitors.users) > 5
+    own = dict(zip(other.learner.users, other.learner.own_vectors(other.outcome.shared), strict=True))
+    np.testing.assert_array_equal(visitors.vectors, [own[friend] for friend in visitors.friends])
+    assert not len(sites["client-3"].outcome.visitors.users)
+
+
+def test_parcels_have_one_size_and_show_no_id():
+    sizes = set()
+    for links in (small_ratings().links, Links.none()):
+        made = scenario(replace(small_ratings(), links=links), task="ranking")
+        task = task_for(made.charter)
+        sites = simulated_sites(task, divide(made.whole, made.simulation, 0), shares_with_friends=True)
+        federate(task, sites)
+        parcels = [parcel.tobytes() for site in sites.values() for parcel in site._parcels()[0].offer_links().values()]
+        assert not any(b"user-" in parcel for parcel in parcels)
+        sizes |= set(map(len, parcels))
+    assert len(sizes) == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_shelf_finds_exactly_what_scoring_every_item_finds(seed):
+    random = np.random.default_rng(seed)
+    count, k = [5, 900, 5000][seed % 3], [1, 20][seed % 2]
+    factors = (random.standard_normal((count, 6)) * [3, 1, 0.3, 0.1, 0.1, 0.1]).astype(np.float32)
+    users = (random.standard_normal((40, 6)) + np.eye(6)[0]).astype(np.float32)
+    bonus = scipy.sparse.random_array((40, count), density=0.02, rng=random, format="csr") * 8
+    bonus.data[::3], skipped = -np.inf, random.random(count) < 0.2
+    best = Best.empty(40, k)
+    Shelf(factors).search(users, best, skipped=skipped, bonus=bonus)
+    every = np.pad(
+        np.where(skipped, -np.inf, users @ factors.T + bonus.toarray()), ((0, 0), (0, k)), constant_values=-np.inf
+    )
+    np.testing.assert_allclose(best.scores, -np.sort(-every, axis=1)[:, :k], atol=1e-5)
+    found = np.isfinite(best.scores)
+    np.testing.assert_allclose(np.take_along_axis(every, best.items, axis=1)[found], best.scores[found], atol=1e-5)
