@@ -88,7 +88,7 @@ def long_run(folder, rounds):
     with Lab(folder) as lab:
         parties, samples = [lab.server("--rounds", rounds), *lab.clients()], []
         print("round", *(f"{party.name} (MiB of memory, KiB of disk)" for party in parties), sep="; ")
-        for moment in np.linspace(rounds / 10, rounds * 0.98, 5).astype(int):
+        for moment in np.linspace(rounds / 10, rounds - 100, 5).astype(int):
             until(lambda moment=moment: f"Round {moment} of" in parties[0].said, 900, pause=0.1)
             samples.append([sizes(party) for party in parties])
             print(moment, *(f"{memory:.1f}, {disk:.0f}" for memory, disk in samples[-1]), sep="; ", flush=True)

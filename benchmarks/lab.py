@@ -39,12 +39,8 @@ class Party:
 
     def start(self):
         self.log.write_text("")
-        waiting, ready = _FORKS.Pipe(duplex=False)
-        self.process = _FORKS.Process(target=_command, args=(self.words, self.log, ready), daemon=True)
+        self.process = _FORKS.Process(target=_command, args=(self.words, self.log), daemon=True)
         self.process.start()
-        ready.close()
-        with waiting:
-            waiting.poll(120)  # until then, a signal would hit the forking code and not the command
 
     @property
     def status(self):
@@ -78,11 +74,10 @@ class Party:
             raise RuntimeError(f"{self.name} ended without saying {words!r}:\n{self.said}")
 
 
-def _command(words, log, ready):
+def _command(words, log):
     with log.open("a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
-    ready.close()
     sys.exit(cli.main(words))
 
 

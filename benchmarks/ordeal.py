@@ -5,6 +5,7 @@ import re
 import signal
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -21,8 +22,7 @@ class Ordeal:
     """Each fault is a method that says whether it struck."""
 
     def __init__(self, lab, tap, random):
-        self.lab, self.tap, self.random, self.witness = lab, tap, random, Witness(lab)
-        tap.up, tap.down = self.witness.up, self.witness.down
+        self.lab, self.tap, self.random, self.witness = lab, tap, random, Witness(lab, tap)
         self.server = lab.server("--rounds", ROUNDS, "--round-timeout", ROUND_TIMEOUT, "--linger", 1)
         self.clients = lab.clients()
         self.parties, self.violations, self.dead_end = [self.server, *self.clients], self.witness.violations, None
@@ -69,7 +69,9 @@ class Ordeal:
         return self._signal(self.random.choice(self.clients), signal.SIGKILL)
 
     def interrupt(self):
-        return self._signal(self.random.choice(self.parties), self.random.choice([signal.SIGINT, signal.SIGTERM]))
+        party = self.random.choice(self.parties)
+        until(lambda: party.status is not None or _has_begun(party))
+        return self._signal(party, self.random.choice([signal.SIGINT, signal.SIGTERM]))
 
     def freeze(self):
         party = self.random.choice(self.parties)
@@ -130,13 +132,21 @@ class Ordeal:
             return
         named = party.status in causes or any(cause in last for cause in causes if isinstance(cause, str))
         self._expect(party, named, f"stopped with status {party.status}, and named no cause that it had")
-        self.dead_end = None if named else last
+        self.dead_end = None if named else f"no cause: {last}"
         causes.clear()
         party.start()
 
     def _expect(self, party, holds, violation):
         if not holds:
             self.violations.append(f"{party.name} {violation}. It said:\n{party.said[-1500:]}")
+
+
+def _has_begun(party):
+    """The command's first act is to catch SIGTERM. Before that, a signal would hit the code that forks it."""
+    with suppress(OSError):
+        caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{party.process.pid}/status").read_text())[1]
+        return int(caught, 16) >> (signal.SIGTERM - 1) & 1
+    return False
 
 
 def _ends(party):

@@ -108,9 +108,9 @@ def twice(frame):
 
 
 class Witness:
-    """The hooks of a wiretap that holds a private run to its invariants, from the frames and the ledgers' files."""
+    """Holds a private run to its invariants, from the wiretap's frames and the ledgers' files."""
 
-    def __init__(self, lab):
+    def __init__(self, lab, tap):
         self.violations, self.frames, self.uploads = [], 0, 0
         self.spoil = {}  # what to do to a client's next upload
         self.may_step_back = False  # the newest checkpoint was damaged
@@ -118,6 +118,7 @@ class Witness:
         self._requests, self._parameters, self._purposes, self._masks = {}, {}, [], set()
         self._asked, self._answered, self._sent = Counter(), Counter(), Counter()
         self._finished, self._spoilt = 0, None
+        tap.up, tap.down = self.up, self.down
 
     def down(self, name, frame):
         with self._lock:

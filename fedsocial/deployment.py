@@ -100,13 +100,8 @@ def check_client(kit_folder: Path, data: str, address: str | None, out: Path | N
     log.info("Connection: the server at %s has the same version and roster.", wire.Address.parse(address))
     _check_data(site.holdings, charter, data, given)
     site.consider(charter)
-    settings = charter.settings
-    log.info(
-        "Run: %s for %s under --privacy %s, within this client's limits.",
-        settings.model,
-        settings.task,
-        settings.privacy,
-    )
+    run = charter.settings
+    log.info("Run: %s for %s under --privacy %s, within this client's limits.", run.model, run.task, run.privacy)
     log.info("Ready to join. Nothing was spent.")
 
 

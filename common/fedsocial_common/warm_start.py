@@ -14,6 +14,7 @@ from fedsocial_common.run_folder import RunFolder
 from fedsocial_common.storage import Arrays
 from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.items import ItemTask
+from fedsocial_common.tasks.registry import task_for
 
 log = logging.getLogger("fedsocial")
 
@@ -69,7 +70,7 @@ def _on_catalogue(shared: Arrays, earlier: Charter, task: ItemTask) -> Arrays:
     if not (known := source >= 0).any():
         raise InputError("--start-from names a run whose catalogue shares no item with this one. Check both.")
     # An array is by item if it grows with the catalogue. Its length alone could be chance.
-    longer = type(task)(replace(task.charter, catalogue=as_names([*task.charter.catalogue, ""]))).initial()
+    longer = task_for(replace(task.charter, catalogue=as_names([*task.charter.catalogue, ""]))).initial()
     moved = dict(shared)
     for name in shared.keys() & fresh.keys():
         if fresh[name].shape != longer[name].shape:

@@ -53,6 +53,17 @@ def test_an_off_scale_rating_gets_its_file_and_line_before_joining(lab):
     assert "connected" not in server.said
 
 
+def test_a_label_off_the_list_and_files_for_another_task(lab):
+    files = {"labels": "user,label\nann,yes\nbob,maybe\n", "features": "user,age\nann,1\nbob,2\n"}
+    for name, text in (files | {"list": "yes\nno\n", "names": "age\n"}).items():
+        (lab.data / name).write_text(text)
+    lab.server("--task", "classification", "--catalogue", lab.data / "list", "--feature-names", lab.data / "names")
+    data = [lab.data / "labels", "--features", lab.data / "features", "--server", lab.dial]
+    said = refusal(lab.command("client", *data, "--kit", lab.kit("client-1").folder, "--out", lab.folder / "run"), 2)
+    assert "line 3: the label 'maybe'" in said
+    assert "task is classification" in refusal(lab.client("client-2"), 2)
+
+
 def test_an_absent_server_and_a_strangers_certificate(lab):
     said = refusal(lab.client("client-1", "--patience", 0.2), 1)
     assert f"Gave up on the server at {lab.dial} after 0.2 s" in said

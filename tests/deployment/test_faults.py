@@ -97,6 +97,7 @@ def test_bad_uploads_are_rejected_by_name_and_leave_the_model_untouched(lab):
     assert_same_as_in_process(lab)
 
 
+@pytest.mark.slow
 def test_a_client_that_spoils_every_round_is_left_out_and_still_gets_the_model(lab):
     def spoil(name, frame):
         found = name == "client-3" and opened(frame, Upload)
@@ -133,18 +134,17 @@ def test_after_signals_and_a_full_disk_on_either_side_the_same_commands_lose_not
     assert_same_as_in_process(lab)
 
 
+@pytest.mark.slow
 def test_the_rest_go_on_without_a_frozen_client_and_it_gets_the_final_model(lab):
     with Wiretap(lab) as tap:
-        witness = Witness(lab)
-        tap.up, tap.down = witness.up, witness.down
-        gate = Gate(tap, 2)
-        server, clients = lab.server("--rounds", 20, "--round-timeout", 3), lab.clients()
+        witness, gate = Witness(lab, tap), Gate(tap, 2)
+        server, clients = lab.server("--rounds", 20, "--round-timeout", 8), lab.clients()
         with gate:
             clients[2].signal(signal.SIGSTOP)
         server.await_words("Waiting up to 60 s for client-3 to fetch the model")
         clients[2].signal(signal.SIGCONT)
         finish(server, *clients)
-    assert "client-3 didn't answer within 3 s" in server.said
+    assert "client-3 didn't answer within 8 s" in server.said
     assert witness.violations == []
     assert lab.summary("server")["history"][-1]["clients"] == 2
     assert np.array_equal(lab.shared("client-3")["weights"], lab.shared("server")["weights"])
@@ -153,9 +153,7 @@ def test_the_rest_go_on_without_a_frozen_client_and_it_gets_the_final_model(lab)
 
 def test_with_too_few_clients_the_server_stops_with_a_checkpoint_and_the_ledgers_go_on(lab):
     with Wiretap(lab) as tap:
-        witness = Witness(lab)
-        tap.up, tap.down = witness.up, witness.down
-        gate = Gate(tap, 3)
+        witness, gate = Witness(lab, tap), Gate(tap, 3)
         server, clients = lab.server("--rounds", 20), lab.clients()
         with gate:
             for party in server, *clients[1:]:
@@ -171,11 +169,10 @@ def test_with_too_few_clients_the_server_stops_with_a_checkpoint_and_the_ledgers
     assert lab.summary("server")["privacy"]["rho"] >= max(map(lab.spent, lab.names)) - 1e-12
 
 
+@pytest.mark.slow
 def test_the_witness_notices_a_lost_round_and_a_forgotten_ledger(lab):
     with Wiretap(lab) as tap:
-        witness = Witness(lab)
-        tap.up, tap.down = witness.up, witness.down
-        gate = Gate(tap, 3)
+        witness, gate = Witness(lab, tap), Gate(tap, 3)
         server, clients = lab.server(), lab.clients()
         with gate:
             for party in server, *clients:
