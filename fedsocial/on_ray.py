@@ -56,7 +56,8 @@ def fetch(reference: Any) -> Any:
 def map_on_ray(function: Callable[[Item], Result], items: Sequence[Item], address: str | None) -> Iterator[Result]:
     """Yields results as they finish. Each item may hold a whole data set, so only a few are handed out ahead."""
     with cluster(address) as cores:
-        call, waiting = ray.remote(max_retries=1)(lambda item: function(pickle.loads(item))), iter(items)
+        call: Any = ray.remote(max_retries=1)(lambda item: function(pickle.loads(item)))
+        waiting = iter(items)
         running = [call.remote(store(item)) for item in itertools.islice(waiting, 2 * cores)]
         while running:
             [finished], running = ray.wait(running)

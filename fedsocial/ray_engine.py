@@ -45,7 +45,7 @@ def run_on_ray(federation: Federation, sites: dict[str, Site], address: str | No
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
     with on_ray.cluster(address):
         stored = [on_ray.store(replace(site, task=None)) for site in sites.values()]
-        stock = _Stock(on_ray.store(federation.task), on_ray.ray.put(stored))
+        stock = _Stock(on_ray.store(federation.task), on_ray.store(stored))
         app = client_app(partial(_respond, stock))
         app.query(_CONCLUDE)(partial(_conclude, stock))
         try:
@@ -64,7 +64,7 @@ class _Stock:
 
     def site(self, context: Context) -> Site:
         """Built afresh, as on a SuperNode, so that a worker holds one client's data at a time."""
-        own = on_ray.ray.get(self.sites)[int(context.node_config["partition-id"])]
+        own = on_ray.fetch(self.sites)[int(context.node_config["partition-id"])]
         site: Site = on_ray.fetch(own)
         site.task = task = on_ray.fetch(self.task)
         site.join(messages.invitation(task.charter.text))

@@ -143,7 +143,7 @@ for headers in ({}, {"Authorization": "Bearer " + sys.argv[2]}):
 
 
 def the_page_is_served(stack):
-    stack.compose("--profile", "serve", "up", "--detach", "--no-deps", "serve")
+    stack.compose("--profile", "serve", "up", "--detach")
     page = stack.wait_until("serve", lambda container: b"http://" in container.logs())
     [published] = page.ports["8000/tcp"]
     assert published["HostIp"] == "127.0.0.1"
