@@ -67,6 +67,7 @@ def draw_up(given: Given, whole: Holdings | None = None) -> Charter:
         derived.append("scale")
     if isinstance(rows, Labels) and "multi_label" not in given and len(rows.users) > len(rows.users.names):
         settings = settings.model_copy(update={"multi_label": True})
+        log.info("Some users have several labels in DATA, so this run is --multi-label.")
     if derived and settings.private:
         log.info(
             "Derived the %s from DATA, which ε doesn't cover. For real use, give %s.",

@@ -26,7 +26,7 @@ class Classifier:
 
 def choose(chances: NDArray[np.float32], *, multi_label: bool) -> NDArray[np.bool_]:
     """Each user's likeliest label. Where users may have several, also those above the bar that gives the best
-    micro-F1 if the chances are true (Lipton, Elkan and Naryanaswamy 2014)."""
+    micro-F1 if the chances are true. A label raises F1 just when its chance is over half of that F1."""
     likeliest: NDArray[np.bool_] = np.arange(chances.shape[1]) == chances.argmax(axis=1)[:, None]
     if not (multi_label and chances.size):
         return likeliest

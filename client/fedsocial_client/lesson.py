@@ -41,7 +41,7 @@ class Lesson:
 
     def loss(self, network: Network, weights: Tensor, *, labelled: float, seed: int, step: int) -> Tensor:
         """With fewer `labelled` users than features, a model would learn them by heart. So features are dropped at
-        random, and every user's answer is to stay what it is with all of them (Feng et al. 2020)."""
+        random, and every user's answer is to stay what it is with all of them."""
         own = self.batch.own
         scarce = own.shape[1] / (own.shape[1] + labelled)
         if scarce < 0.1:

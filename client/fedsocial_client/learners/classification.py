@@ -27,7 +27,6 @@ from fedsocial_common.tasks.classification import SIZES, Classification
 from fedsocial_common.tasks.features import Floats, Values, moment_terms, size_terms, standardised
 
 _NUMBERS_AT_ONCE = 1_000_000
-_STRETCH = 1.0
 _TUNING_STEPS, _TUNING_RATE, _TUNING_PULL = 30, 0.05, 10.0
 
 
@@ -101,7 +100,7 @@ class ClassificationLearner(Learner[Classification]):
         weights = torch.as_tensor(shared["weights"]).expand(len(users), -1).requires_grad_()
         logits = self.task.network.embed(weights, batch_from(standardised(self.data.features[users], shared["units"])))
         loss = label_loss(logits, torch.as_tensor(self.data.labels[users]), multi_label=self._multi)
-        return Contributions.only_dense(gradients_of(_STRETCH * loss, weights)[0].numpy(force=True))
+        return Contributions.only_dense(gradients_of(loss, weights)[0].numpy(force=True))
 
     def _gradient_and_loss(self, network: Network, shared: Arrays, salt: int) -> Values:
         units = shared["units"].tobytes()
