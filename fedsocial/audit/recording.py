@@ -17,7 +17,8 @@ from fedsocial_client.holdings import Holdings
 from fedsocial_client.site import Site
 from fedsocial_common import messages
 from fedsocial_common.messages import Request
-from fedsocial_common.privacy.accounting import noise_for, rho_of
+from fedsocial_common.plan import budget_of
+from fedsocial_common.privacy.accounting import noise_for
 from fedsocial_common.privacy.clipping import UNIT, Layout
 from fedsocial_common.privacy.noise import share_of
 from fedsocial_common.settings import Limits
@@ -93,7 +94,7 @@ class LyingServer:
         """Empty if there are too few clients to form two groups."""
         settings, cover = self._task.settings, Limits().colluders + 2
         if settings.private:
-            rho = rho_of(epsilon=settings.epsilon, delta=settings.delta) * (1 - 1e-9) / len(self._wants)
+            rho = budget_of(settings) * (1 - 1e-9) / len(self._wants)
             return [self._ask(wanted, (client,), noise_for(rho=rho)) for wanted in self._wants]
         others = tuple(name for name in self._sites if name != client)[:cover]
         if len(others) < cover:

@@ -1,6 +1,7 @@
 """Rounds of FeSoG's protocol (Liu, Yang, Fan, Peng and Yu 2022), with its authors' settings."""
 
 import logging
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -25,7 +26,7 @@ log = logging.getLogger("fedsocial")
 MODELS = ("fesog", "fedgnn", "fedmf")
 SAMPLED = 256
 _WIDTH, _PSEUDO_ITEMS = 8, 10
-_CHECK_EVERY, _PATIENCE, _MOST_ROUNDS = 20, 6, 10_000
+_CHECK_EVERY, _FEW_USERS, _PATIENCE, _MOST_ROUNDS = 20, 1000, 6, 10_000
 
 
 def refuse_unpublished(settings: Training) -> None:
@@ -87,22 +88,25 @@ class Protocol:
     def train(self) -> Trained:
         """Keeps the parameters that did best on the held-out rows. Without --rounds, stops when those stop gaining."""
         last, history = self.settings.rounds or _MOST_ROUNDS, []
+        # With more users, each waits longer to be sampled, and the error takes longer to move.
+        every = _CHECK_EVERY * math.ceil(len(self.raters) / _FEW_USERS)
         best: tuple[float, int, Parameters] | None = None
         for done, (parameters, uploads) in enumerate(islice(self.rounds(), last), start=1):
-            if done % _CHECK_EVERY and done < last:
+            if done % every and done < last:
                 continue
             stepped = step(parameters, uploads)
             error = self._error(stepped)
-            history.append({"round": done, "clients": len(uploads.senders), "rho": 0.0, "loss": error})
-            log.log(logging.DEBUG if done % 200 else logging.INFO, "Round %d: held-out RMSE %.4f.", done, error)
+            history.append({"round": done, "clients": len(uploads.senders), "held_out_rmse": error})
+            log.log(logging.DEBUG if len(history) % 5 else logging.INFO, "Round %d: held-out RMSE %.4f.", done, error)
             if best is None or error < best[0]:
                 best = error, done, stepped
-            elif self.settings.rounds is None and done >= best[1] + _PATIENCE * _CHECK_EVERY:
+            elif self.settings.rounds is None and done >= best[1] + _PATIENCE * every:
                 break
         assert best is not None
         return Trained(best[2], done, history)
 
     def _error(self, parameters: Parameters) -> float:
+        """Not cut off at the scale's ends, where the predictions of a young model lie, and its gains wouldn't show."""
         rows, embeddings = self._checks, self.devices.embeddings(parameters)
         predicted = np.einsum("ij,ij->i", embeddings[rows.user], parameters.items[rows.item])
-        return float(np.sqrt(np.mean((predicted.clip(*self.devices.scale) - rows.value) ** 2)))
+        return float(np.sqrt(np.mean((predicted - rows.value) ** 2)))

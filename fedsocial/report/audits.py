@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from fedsocial.report.content import Picture, Section, Table
 from fedsocial.report.plotting import GREY, INK, WIDTH, as_svg, colour, legend_below
@@ -16,7 +16,7 @@ Row = dict[str, Any]
 ATTACKS_FILE, DETAILS_FILE = "audit.json", "epsilon.json"
 _MODES = ("private", "secure", "paper")
 _ATTACKS = {
-    "items": ("Which items were rated", "F1"),
+    "items": ("Which items a user has", "F1"),
     "ratings": ("The ratings' values", "share recovered"),
     "friends": ("Who is linked to whom", "F1"),
     "membership": ("Whether a user took part", "AUC"),
@@ -71,7 +71,7 @@ def _cells(row: Row, variant: Row) -> list[str]:
 def _draw_attacks(rows: list[Row], membership_limit: float | None) -> Figure:
     attacks = list(dict.fromkeys(row["attack"] for row in rows))
     lines = -(-len(attacks) // 2)
-    figure, entries = Figure((WIDTH, 1.55 * lines)), {}
+    figure, entries = Figure((WIDTH, 1.65 * lines), layout=ConstrainedLayoutEngine(wspace=0.1, hspace=0.1)), {}
     for number, attack in enumerate(attacks, 1):
         axes = figure.add_subplot(lines, 2, number)
         own = sorted((row for row in rows if row["attack"] == attack), key=lambda row: _MODES.index(row["mode"]))
@@ -90,7 +90,7 @@ def _draw_attacks(rows: list[Row], membership_limit: float | None) -> Figure:
         axes.xaxis.set_major_formatter("{x:g}")
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="x")
-    legend_below(figure, [(Patch(color=GREY), "the attack's score"), *((line, name) for name, line in entries.items())])
+    legend_below(figure, [(line, name) for name, line in entries.items()])
     return figure
 
 

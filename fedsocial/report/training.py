@@ -11,30 +11,33 @@ from fedsocial.report.plotting import WIDTH, as_svg, colour, label, legend_below
 from fedsocial_common.summary import Summary
 
 Numbers = Mapping[str, float]
+_CURVES = {  # by a key of the history
+    "loss": ("learning-curves", "training loss", "Training loss in each gradient round, from exact sums."),
+    "held_out_rmse": ("paper-curves", "held-out RMSE", "The error on held-out rows under the published protocol."),
+}
 _DASHES = ("-", "--", "-.", ":")
 
 
 def training_pictures(repeats: Mapping[str, Sequence[Summary]]) -> list[Picture]:
     """`repeats` has, under each label, one run or several to average."""
-    curves = {name: curve for name, runs in repeats.items() if (curve := _curve(runs))}
     plans = {name: plan for name, runs in repeats.items() if (plan := _plan(runs))}
     pictures = []
-    if curves:
-        caption = "Training loss in each gradient round."
-        if len(curves) < len(repeats):
-            caption += " A run has a curve only if its server was told the loss, which would cost a private run budget."
-        pictures.append(Picture("learning-curves", caption, _draw_curves(curves)))
+    for key, (file, measure, caption) in _CURVES.items():
+        if curves := {name: curve for name, runs in repeats.items() if (curve := _curve(runs, key))}:
+            if plans:
+                caption += " A private run has no curve, since telling its server the error would cost budget."
+            pictures.append(Picture(file, caption, _draw_curves(curves, measure)))
     if plans:
         caption = "The budget plan: each purpose's share of ρ. The reserve is for rounds that have to be tried again."
         pictures.append(Picture("budget-plan", caption, _draw_plans(plans)))
     return pictures
 
 
-def _curve(runs: Sequence[Summary]) -> dict[int, float]:
+def _curve(runs: Sequence[Summary], key: str) -> dict[int, float]:
     losses: dict[int, list[float]] = {}
     for point in (point for run in runs for point in run.get("history", [])):
-        if point.get("loss") is not None:
-            losses.setdefault(point["round"], []).append(point["loss"])
+        if point.get(key) is not None:
+            losses.setdefault(point["round"], []).append(point[key])
     return {number: fmean(losses[number]) for number in sorted(losses)}
 
 
@@ -44,14 +47,14 @@ def _plan(runs: Sequence[Summary]) -> Numbers:
 
 
 @as_svg
-def _draw_curves(curves: Mapping[str, Mapping[int, float]]) -> Figure:
+def _draw_curves(curves: Mapping[str, Mapping[int, float]], measure: str) -> Figure:
     figure = Figure((WIDTH, 2.7))
     axes, entries = figure.subplots(), []
     for number, (name, curve) in enumerate(curves.items()):
         dashes, dot = _DASHES[number % len(_DASHES)], "o" if len(curve) == 1 else ""
         [line] = axes.plot(list(curve), list(curve.values()), color=colour(number), linestyle=dashes, marker=dot)
         entries.append((line, name))
-    axes.set(xlabel="gradient round", ylabel="training loss")
+    axes.set(xlabel="gradient round", ylabel=measure)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.grid(axis="y")
     legend_below(figure, entries)

@@ -108,6 +108,13 @@ def test_every_link_is_used_so_the_division_among_clients_changes_nothing():
     assert simulate(unlinked).summary["test"] != pytest.approx(many["test"])
 
 
+def test_patience_grows_with_the_users_who_wait_to_be_sampled(monkeypatch):
+    monkeypatch.setattr(Protocol, "_error", lambda *_: 1.0)
+    monkeypatch.setattr("fedsocial.paper.protocol._FEW_USERS", 10)
+    runs = [protocol(small_ratings(users=users), model="fedmf", rounds=None).train() for users in (10, 20)]
+    assert [run.rounds for run in runs] == [20 + 120, 40 + 240]
+
+
 @pytest.mark.parametrize(
     "given",
     [

@@ -23,13 +23,20 @@ def folders(fedsocial, files, tmp_path):
 
 
 def test_runs_get_a_curve_or_a_budget_plan_as_their_mode_allows_and_names_stay_text(fedsocial, folders, tmp_path):
-    folders[0] = folders[0].rename(tmp_path / "<b>$\\a$")
+    folders[0] = folders[0].rename(tmp_path / "<b>$\\a$")  # short enough to stand whole in a figure
     assert fedsocial("report", *folders, "--out", tmp_path / "new" / "page.html")[0] == 0
     curves, plans = texts_of_figures(tmp_path / "new" / "page.html")
     assert "training loss" in curves and "exact" in curves and "<b>" not in curves
     assert "gradients" in plans and "<b>$\\a$" in plans and "exact" not in plans
     html = (tmp_path / "new" / "page.html").read_text()
     assert "&lt;b&gt;" in html and "<b>" not in html and not re.search(r"https?:|<script", html)
+
+
+def test_the_papers_curve_is_called_what_it_is(fedsocial, files, tmp_path):
+    assert fedsocial("simulate", *files, "--privacy", "paper", "--out", tmp_path / "run")[0] == 0
+    assert fedsocial("report", tmp_path / "run", "--out", tmp_path / "page.html")[0] == 0
+    [curve] = texts_of_figures(tmp_path / "page.html")
+    assert "held-out RMSE" in curve
 
 
 def test_what_cannot_be_reported_is_refused(fedsocial, folders, tmp_path):
