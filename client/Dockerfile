@@ -15,8 +15,9 @@ RUN pip install --no-deps --index-url "$TORCH_INDEX" -c /source/constraints.txt 
 COPY --from=requirements requirements.txt /source/
 RUN pip install -c /source/constraints.txt -r /source/requirements.txt "setuptools>=77"
 
-# A fresh volume takes its owner from the folder that it is mounted on.
-RUN useradd --uid 1000 --home-dir /tmp --no-create-home fedsocial && install -d -o fedsocial -g fedsocial /site
+# A fresh volume takes its owner from the folder that it is mounted on. Compose's setup mounts them under /sites.
+RUN useradd --uid 1000 --home-dir /tmp --no-create-home fedsocial && \
+    install -d -o fedsocial -g fedsocial /site /sites/server /sites/client-1 /sites/client-2 /sites/client-3
 COPY . /source
 RUN pip install --no-deps --no-build-isolation /source
 USER 1000:1000
