@@ -37,7 +37,7 @@ class Tracing:
         own = Replica.of_client(self._task, {**self._supposed, client: part}, client).adds(release)
         surprise = replace(release, values=release.values - (self._everyone - self._added[client] + own)).table
         moved = np.abs(surprise) > _CLEARANCE * release.noise + _FLOAT_ERROR * np.abs(release.table)
-        return _filled(self._explaining(moved.any(axis=1), part, user, count), count, knowledge)
+        return _filled(self._explaining(np.asarray(moved.any(axis=1)), part, user, count), count, knowledge)
 
     def _explaining(self, moved: NDArray[np.bool_], part: Holdings, user: str, count: int) -> list[str]:
         """Few users whose items, with the target's own, make up the rows that moved: a greedy cover."""

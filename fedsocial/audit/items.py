@@ -25,7 +25,7 @@ def from_all_uploads(uploads: Sequence[Upload], count: int, knowledge: Knowledge
     if len(uploads) < 2:
         return from_one_upload(uploads, count, knowledge)
     items, times = np.unique(np.concatenate([upload.items for upload in uploads]), return_counts=True)
-    return items[times == len(uploads)]
+    return np.asarray(items[times == len(uploads)])
 
 
 def from_sums(view: View, count: int, knowledge: Knowledge) -> Positions:

@@ -96,4 +96,4 @@ class Supposition:
         counts, expected = view.sums[COUNTS], knowledge.raters[self._items] * view.crowd / knowledge.users
         measured = (counts.table[self._items, 0] - len(self._items) ** -0.5) / knowledge.share_moment(1)
         variance = expected * knowledge.share_moment(2)
-        return np.maximum(expected + (measured - expected) * variance / (variance + counts.noise**2), 0)
+        return np.asarray(expected + (measured - expected) * variance / (variance + counts.noise**2)).clip(min=0)

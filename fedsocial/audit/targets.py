@@ -32,7 +32,7 @@ class Target:
 
 def draw_targets(parts: dict[str, Holdings], charter: Charter, most: int, seed: int) -> list[Target]:
     """At most a quarter of the users, so that the others still show what is generally known."""
-    homes = {}
+    homes: dict[str, str] = {}
     for client, part in parts.items():
         rows = interactions(part)
         sizes = np.bincount(rows.users.codes, rows.items.within(charter.catalogue) >= 0)
@@ -114,7 +114,7 @@ class Knowledge:
         sizes = np.bincount(np.bincount(user)[user], minlength=MOST_ITEMS + 1) + 0.1
         return cls(
             len(rows.users.names),
-            np.bincount(item, minlength=len(charter.catalogue)) + 0.3,
+            np.bincount(item, minlength=len(charter.catalogue)).astype(np.float64) + 0.3,
             sizes / sizes.sum(),
             named.names[np.argsort(-np.bincount(named.codes), kind="stable")],
             None if rows.ratings is None else RatingPrior.of(user, item, rows.ratings, charter),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fedsocial.paper.server import Parameters, Sparse, Uploads, Vectors
@@ -12,6 +13,8 @@ from fedsocial_client.learners.items import gradients_of
 from fedsocial_common.ids import Positions
 from fedsocial_common.models.base import Network
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments
+
+Indices = NDArray[np.integer]  # SciPy chooses their size
 
 CLIP, _NOISE = 0.3, 0.1
 
@@ -66,7 +69,7 @@ class Devices:
         return predicted.round().clamp(*self.scale)
 
 
-def plain_batch(own: Tensor, rater: Positions, vectors: Tensor, namer: Positions, friend: Positions) -> Batch:
+def plain_batch(own: Tensor, rater: Indices, vectors: Tensor, namer: Indices, friend: Indices) -> Batch:
     """The published models know nothing of an edge but the neighbour's vector."""
     items, friends = (Segments(torch.as_tensor(owner).long(), len(own)) for owner in (rater, namer))
     features = torch.zeros(len(items), EDGE_FEATURES)

@@ -31,7 +31,7 @@ def train_as_published(
     log.info("Following FeSoG's published protocol, which gives no guarantee of privacy.")
     protocol = Protocol(task.charter, whole)
     trained = protocol.train()
-    rated = np.unique(protocol.devices.ratings.indices)
+    rated = np.unique(protocol.devices.ratings.indices).astype(np.int64)
     table = ItemTable(task.charter.catalogue, _with_stranger(trained.parameters.items, rated))
     embeddings = _with_stranger(protocol.devices.embeddings(trained.parameters), protocol.raters)
     joined, alone = {}, {}

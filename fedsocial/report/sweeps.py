@@ -80,7 +80,7 @@ def _draw_accuracy(points: list[Point], metric: str, across: str) -> Figure:
         series.setdefault(_described({n: v for n, v in point.values.items() if n not in hidden}), []).append(point)
     levels = [point for point in points if across == "epsilon" and point.values[across] is None]
     figure = Figure((WIDTH, 3.0))
-    axes, entries, keys = figure.subplots(), list[tuple[Any, str]](), {"alone": "--"}
+    axes, entries, keys = figure.subplots(), list[tuple[Any, str]](), dict[str, Any](alone="--")
     places, ordered = _lay_out(axes, [point.values[across] for point in points if point not in levels])
     for number, (name, own) in enumerate(series.items()):
         shade = colour(number) if len(series) > 1 else GREY
@@ -116,7 +116,7 @@ def _lay_out(axes: Axes, values: list[Any]) -> tuple[dict[str, float], bool]:
     """Each value's place along the axis, and whether the values are numbers, which a line may join."""
     distinct = {shown(value): value for value in values}
     ordered = all(type(value) in (int, float) for value in values)
-    places = distinct if ordered else {name: place for place, name in enumerate(distinct)}
+    places: dict[str, float] = distinct if ordered else {name: place for place, name in enumerate(distinct)}
     if not ordered:
         axes.set_xlim(-0.5, len(places) - 0.5)
     elif min(values) > 0 and max(values) >= 8 * min(values):

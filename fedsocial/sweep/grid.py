@@ -50,8 +50,8 @@ def grid(varied: dict[str, list[Any]], given: Mapping[str, Any], repeats: int) -
         raise InputError(f"ε changes nothing under --privacy {modes[0]}. Vary it under --privacy private.")
     added = [] if "start_from" in {*given, *varied} else ["secure"]  # a run starts only from one of its own mode
     others = [mode for mode in dict.fromkeys([*modes, *added]) if mode != "private"]
-    private, exact = varied | {"privacy": ["private"]}, varied | {"epsilon": [None], "privacy": others}
-    return _combinations(private) + _combinations(exact)
+    private = _combinations(varied | {"privacy": ["private"]})
+    return private + _combinations({**varied, "epsilon": [None], "privacy": others})
 
 
 def as_words(values: Values) -> Values:

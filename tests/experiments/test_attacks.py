@@ -19,6 +19,7 @@ from fedsocial.simulation import offered_task
 from fedsocial_common import messages
 from fedsocial_common.privacy import release
 from fedsocial_common.privacy.accounting import rho_of
+from fedsocial_common.tables import write_names
 from tests.support import scenario, small_ratings
 
 ATTACKS = ("items", "ratings", "friends", "membership")
@@ -90,6 +91,14 @@ def test_ranking_has_no_ratings_to_attack_and_no_links_means_no_friends():
     plays = type(whole)(replace(whole.rows, ratings=None))
     found = attacked(plays, targets=5, task="ranking", scale=None, privacy="secure")
     assert {attack: row["score"] for attack, row in found.items()} == {"items": 1, "membership": 1}
+
+
+def test_other_models_shared_friends_and_a_partial_catalogue_can_be_audited(tmp_path):
+    whole = small_ratings(users=40)
+    write_names(tmp_path / "items.txt", whole.rows.items.names[::2])
+    given = {"model": "geniepath", "share_with_friends": True, "catalogue": tmp_path / "items.txt"}
+    found = attacked(whole, targets=4, privacy="secure", **given)
+    assert found["items"]["score"] == found["ratings"]["score"] == 1
 
 
 def test_a_user_alone_on_a_client_is_bare_to_a_difference_of_groups():

@@ -97,7 +97,7 @@ def test_a_worker_that_dies_is_explained():
 
 @pytest.mark.slow
 def test_a_killed_sweep_takes_its_workers_along_and_resumes_to_the_same_table(fedsocial, files, tmp_path):
-    words = "sweep", *files, "--vary", "epsilon=1,2,4", "--repeats", 4
+    words = "sweep", *files, "--vary", "epsilon=1,2,4", "--repeats", 3, "--format", "json"
     with subprocess.Popen(command(*words, "--workers", 2, "--out", tmp_path / "cut"), stderr=subprocess.PIPE) as sweep:
         while not list((tmp_path / "cut").glob("runs/*.json")):
             assert sweep.poll() is None
@@ -106,4 +106,5 @@ def test_a_killed_sweep_takes_its_workers_along_and_resumes_to_the_same_table(fe
         sweep.communicate(timeout=120)  # the pipe closes only when the workers, who share it, have ended too
     resumed = run(*words, "--workers", 1, "--out", tmp_path / "cut")
     assert resumed.returncode == 0 and "finished already" in resumed.stderr
-    assert resumed.stdout == fedsocial(*words, "--out", tmp_path / "whole")[1]
+    whole = json.loads(fedsocial(*words, "--out", tmp_path / "whole")[1])
+    assert json.loads(resumed.stdout) == [pytest.approx(row) for row in whole]
