@@ -71,7 +71,8 @@ class TunedLayer(nn.Module):
     def breadth(self, x: Tensor, start: Tensor, neighbours: Neighbours) -> tuple[Tensor, Tensor]:
         """What passes the LSTM by, and what it reads."""
         bonus = None if self.even else self._bonus(x, neighbours.batch)
-        heads = [neighbours.attend(x, *a.unbind(-2), bonus) for a in (self.a * (not self.even)).unbind(-3)]
+        scorers = (self.a * (not self.even)).unbind(-3)
+        heads = [neighbours.attend(x, a[..., 0, :], a[..., 1, :], bonus) for a in scorers]
         carried = torch.lerp(_mean(heads), start, torch.sigmoid(_KEEP + _SHARPNESS * self.keep))
         return carried, _tanh(transform(self.W, torch.cat(heads, dim=1)))
 
@@ -106,7 +107,8 @@ class GeniePath(Model):
         width = settings.width or _WIDTH if self.classifies else inputs
         # A tuned recommender works on the user's vector as it is.
         bare = self.tuned and not self.classifies
-        self.entry, self.exit = (None, None) if bare else (Affine(inputs, width), Affine(width, outputs))
+        self.entry = None if bare else Affine(inputs, width)
+        self.exit = None if bare else Affine(width, outputs)
         layers = nn.ModuleList(
             TunedLayer(width, settings) if self.tuned else PublishedLayer(width, width * (1 + self.lazy), settings)
             for _ in range(settings.layers)

@@ -58,7 +58,7 @@ class Classification(Task):
     def layout(self, purpose: str, shared: Arrays) -> Layout:
         if purpose == GRADIENTS:
             return Layout(self.network.size + (not self.settings.private))
-        return Layout(3, self.features, 2) if purpose == SIZES else Layout(1 + 2 * np.count_nonzero(shared["common"]))
+        return Layout(3, self.features, 2) if purpose == SIZES else Layout(1 + 2 * int(shared["common"].sum()))
 
     def absorb(self, step: Step, shared: Arrays, total: Total) -> Arrays:
         if step.stage.purpose == SIZES:
