@@ -51,7 +51,7 @@ def random_faults(folder, count, seed):
                 if FAULTS[waiting[-1]](ordeal):
                     struck[waiting.pop()] += 1
             ordeal.conclude()
-        ends[ordeal.dead_end or "finished"] += 1
+        ends[f"stopped with {ordeal.dead_end!r}" if ordeal.dead_end else "finished"] += 1
         violations, uploads = violations + ordeal.violations, uploads + ordeal.witness.uploads
         print(f"{struck.total()} faults, {ends.total()} runs", *ordeal.violations, sep="\n", file=sys.stderr)
     for name, times in (*sorted(struck.items()), *((f"runs: {end}", times) for end, times in ends.items())):

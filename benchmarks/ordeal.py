@@ -127,8 +127,11 @@ class Ordeal:
         self._expect(party, "Traceback" not in said, "printed a traceback")
         if rounds := re.findall(r"^Round (\d+) of", said, re.MULTILINE):
             self.witness.server_reported(int(rounds[-1]))
-        if any(cause in last for cause in _DEAD_ENDS):
-            self.dead_end = last
+        if "Both checkpoints" in last:
+            files = self.lab.sites.glob("server/run/checkpoint-*")
+            self._expect(party, max(map(_saves, files)) < 0, "refused a checkpoint that is whole")
+        self.dead_end = next((end for end in _DEAD_ENDS if end in last), None)
+        if self.dead_end:
             return
         named = party.status in causes or any(cause in last for cause in causes if isinstance(cause, str))
         self._expect(party, named, f"stopped with status {party.status}, and named no cause that it had")
