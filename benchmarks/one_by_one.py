@@ -3,6 +3,8 @@
 import torch
 from torch.nn.functional import leaky_relu
 
+SHARPNESS = 6
+
 
 def attend(weights, layer, e, neighbours, features):
     """h = Σ α_j W_h x_j, where α = softmax of LeakyReLU(a · [W e ‖ W x_j]). `tuned` adds two terms to that score."""
@@ -11,9 +13,9 @@ def attend(weights, layer, e, neighbours, features):
     scores = leaky_relu(pairs @ a.flatten(), 0.1)
     if f"{layer}.likeness" in weights:
         alike = (neighbours @ W.T) @ (W @ e) / (W @ e).norm().clamp(min=1e-6) / neighbours.norm(dim=1).clamp(min=1e-6)
-        scores = scores + weights[f"{layer}.likeness"] * alike
+        scores = scores + SHARPNESS * weights[f"{layer}.likeness"] * alike
     if features is not None:
-        scores = scores + features @ weights[f"{layer}.edge"]
+        scores = scores + SHARPNESS * features @ weights[f"{layer}.edge"]
     return scores.softmax(dim=0) @ (neighbours @ W_h.T)
 
 
@@ -25,7 +27,7 @@ def embed_one(weights, e, items, friends, features=None, count=None):
         h = attend(weights, "items", e, items, features)
         sources.append((h * count**0.5 if tuned else h, weights["v"][1], 1.0))
     if len(friends):
-        worth = len(friends) / (len(friends) + 2) * (12 / (count + 1)) ** 2 if tuned else 1.0
+        worth = len(friends) / (len(friends) + 2) * (22 / (count + 1)) ** 2 if tuned else 1.0
         sources.append((attend(weights, "friends", e, friends, None), weights["v"][2], worth))
     raised = [worth * (weights["c"].flatten() @ torch.cat([h, v])).exp() for h, v, worth in sources]
     return sum(gamma * h for gamma, (h, _, _) in zip(raised, sources, strict=True)) / sum(raised)

@@ -22,7 +22,9 @@ CLIENTS = ("client-1", "client-2", "client-3")
 
 
 def write_demo_data(folder: Path) -> None:
-    write_split(social_ratings(users=6000, items=1500, ratings_each=12), Simulation(clients=len(CLIENTS)), 0, folder)
+    """Three sites with audiences of their own, none of which has enough ratings of most items."""
+    whole = social_ratings(users=40_000, items=20_000, ratings_each=3, friends_each=4, hits=8000, quality=1)
+    write_split(whole, Simulation(clients=len(CLIENTS), partition="community"), 0, folder)
 
 
 def run_demo(folder: Path) -> None:

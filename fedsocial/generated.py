@@ -13,22 +13,33 @@ _NEWCOMERS = 0.1
 
 
 def social_ratings(
-    *, users: int, items: int, ratings_each: float = 20, friends_each: float = 8, seed: int = 0
+    *,
+    users: int,
+    items: int,
+    ratings_each: float = 20,
+    friends_each: float = 8,
+    hits: int = 10,
+    quality: float = 0.6,
+    seed: int = 0,
 ) -> Holdings:
-    """People in a community like similar items, pick them more often, and mostly befriend each other."""
+    """People in a community like similar items, pick them more often, and mostly befriend each other.
+
+    Popularity falls as 1 / (rank + `hits`), so about that many items share the top. `quality` is how far
+    items differ for everyone, in stars.
+    """
     random = np.random.default_rng(seed)
     community = random.integers(_COMMUNITIES, size=users)
     centres = random.standard_normal((_COMMUNITIES, _TASTES))
     taste = 0.8 * centres[community] + 0.6 * random.standard_normal((users, _TASTES))
     traits = random.standard_normal((items, _TASTES)) / _TASTES**0.5
-    popularity = 1 / (random.permutation(items) + 10.0)
+    popularity = 1 / (random.permutation(items) + hits)
 
     counts = _heavy_tailed(random, ratings_each, users)
     counts[random.random(users) < _NEWCOMERS] = 2
     user = np.repeat(np.arange(users), counts)
     item = _draw(random, community[user], popularity * np.exp(centres @ traits.T))
     user, item = _distinct(user, item, items)
-    liking = 3.4 + random.normal(0, 0.35, users)[user] + random.normal(0, 0.6, items)[item]
+    liking = 3.4 + random.normal(0, 0.35, users)[user] + random.normal(0, quality, items)[item]
     liking += 0.45 * np.einsum("ij,ij->i", taste[user], traits[item]) + random.normal(0, 0.55, len(user))
     rows = Interactions(_ids("user", user, users), _ids("item", item, items), np.clip(np.round(liking), *SCALE))
 

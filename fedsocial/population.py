@@ -44,6 +44,11 @@ class Population:
     def users(self) -> Names:
         return as_names(sorted(self.homes))
 
+    def typical_user(self) -> str:
+        """One to show first: among the first client's users, one with more items than nine in ten."""
+        model = self.models[0]
+        return str(model.users[np.argsort(np.diff(model.history.indptr), kind="stable")[len(model.users) * 9 // 10]])
+
     def predict(self, users: Ids, items: Ids) -> NDArray[np.float64]:
         scores, names = np.zeros(len(users)), items.texts()
         for model, rows, user in self._routed(users, self.models):

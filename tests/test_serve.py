@@ -123,8 +123,9 @@ def test_the_page_shows_why_and_keeps_html_as_text(guarded, page):  # noqa: F811
     page.fill("#token", TOKEN)
     page.click("#unlock button")
     page.wait_for_selector("#drawing path", state="attached")
-    assert page.input_value("#user") == USER
-    assert USER in page.text_content("#why-title")
+    page.fill("#user", USER)
+    page.click("#known button")
+    page.locator("#why-title", has_text=USER).wait_for()
     assert page.locator("#recommendations li").count() == 12
 
     page.click("#new-tab")

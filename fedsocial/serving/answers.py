@@ -67,4 +67,5 @@ class Why(BaseModel):
 class About(BaseModel):
     task: str
     users: int
+    example_user: str
     summary: list[str]

@@ -78,8 +78,10 @@ def http_api(folder: Path, titles: Mapping[str, str]) -> FastAPI:
 
     @app.get("/about")
     async def about() -> About:
-        summary = served().run.summary
-        return About(task=summary["task"], users=len(served().users), summary=in_words(summary).splitlines())
+        now = served()
+        example = now.users[0] if now.population.classifiers else now.population.typical_user()
+        words = in_words(now.run.summary).splitlines()
+        return About(task=now.run.summary["task"], users=len(now.users), example_user=example, summary=words)
 
     @app.get("/recommend")
     async def recommend(user: Id, k: Annotated[int, Query(ge=1, le=1000)] = 20) -> list[Recommendation]:

@@ -22,7 +22,7 @@ from fedsocial_common.privacy.clipping import Contributions
 from fedsocial_common.records import Interactions
 from fedsocial_common.storage import Arrays
 from fedsocial_common.tasks.items import COUNTS
-from fedsocial_common.tasks.rating import BIASES, MOMENTS, PUBLIC_TRAITS, Rating, emphasis
+from fedsocial_common.tasks.rating import BIASES, MOMENTS, PUBLIC_TRAITS, USUAL_GAIN, Rating, emphasis
 
 log = logging.getLogger("fedsocial")
 
@@ -55,7 +55,7 @@ class RatingLearner(ItemLearner[Rating]):
         return rows.valued(left - (rows.total(left)[rows.user] - left) / (rows.counts[rows.user] - 1 + _USER_RIDGE))
 
     def loss(self, halves: Halves, embeddings: Tensor, targets: Tensor, shared: Arrays) -> tuple[Tensor, Tensor]:
-        errors = (halves.askers(embeddings) * targets).sum(dim=1) - halves.value
+        errors = halves.scores(embeddings, targets) - halves.value
         return errors.square().sum() / 2, torch.zeros(halves.users, 0)
 
     def own_part(self, shared: Arrays, took_part: Collection[str]) -> Arrays:
@@ -114,7 +114,8 @@ class RatingLearner(ItemLearner[Rating]):
         weight = emphasis(shared["met_count"][rows.item], shared["count_noise"])
         said = np.clip(said, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
         gain = weight / np.sqrt(rows.total((weight * said) ** 2) + 1e-3)[rows.user]
-        return gain * said, gain
+        # The gain that the server presumes. The real one is huge for a user whose ratings happen to be as expected.
+        return gain * said, USUAL_GAIN * weight / np.sqrt(rows.total(weight**2) + 1e-3)[rows.user]
 
 
 def _user_vectors(residuals: Rows, items: Floats) -> Part:

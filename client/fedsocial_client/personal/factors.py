@@ -6,8 +6,8 @@ import scipy.sparse
 from fedsocial_client.graph import Floats, Rows
 
 _FEWEST_ROWS = 5  # of an item that gets a local vector
-_WIDTH, _SWEEPS = 8, 6
-_RIDGE, _WEIGHING_RIDGE = 10.0, 6.0
+_WIDTH, _SWEEPS, _ITERATIONS = 8, 6, 3
+_RIDGE, _CHOICE_RIDGE, _WEIGHING_RIDGE = 10.0, 100.0, 6.0
 
 
 def matrix(rows: Rows, values: Floats, items: int) -> scipy.sparse.csr_array:
@@ -35,6 +35,25 @@ def local_factors(rows: Rows, items: int, seed: int) -> tuple[Floats, Floats]:
     vectors = np.zeros((items, _WIDTH))
     vectors[common] = fitted
     return least_squares(by_user, fitted, _RIDGE), vectors
+
+
+def main_directions(history: scipy.sparse.csr_array, width: int) -> tuple[Floats, Floats]:
+    """The leading eigenvectors [users, width] of `history @ history.T`, and their eigenvalues, by subspace iteration."""
+    basis = np.random.default_rng(0).standard_normal((history.shape[0], min(width, history.shape[0])))
+    for _ in range(_ITERATIONS if width < history.shape[0] else 1):
+        basis = np.linalg.qr(history @ (history.T @ basis))[0]
+    strengths, turn = np.linalg.eigh(basis.T @ (history @ (history.T @ basis)))
+    return basis @ turn, np.maximum(strengths, 0)
+
+
+def choice_factors(rows: Rows, items: int) -> tuple[Floats, Floats]:
+    """Which items a user chose to rate says something of their taste. Each item is regressed on that."""
+    common = np.flatnonzero(np.bincount(rows.item, minlength=items) >= _FEWEST_ROWS)
+    users = main_directions(matrix(rows, rows.counts[rows.user] ** -0.5, items)[:, common], _WIDTH)[0]
+    users /= np.sqrt(rows.counts @ users**2 / max(len(rows), 1) + 1e-12)
+    vectors = np.zeros((items, users.shape[1]))
+    vectors[common] = least_squares(matrix(rows, rows.value, items)[:, common].T.tocsr(), users, _CHOICE_RIDGE)
+    return users, vectors
 
 
 def weigh(parts: Floats, target: Floats, start: Floats) -> Floats:

@@ -16,7 +16,7 @@ from fedsocial_client.graph import Floats, Friendships, Graph, Rows
 from fedsocial_client.grounds import Grounds
 from fedsocial_client.learners.base import Personal
 from fedsocial_client.metrics import K, Tally, ranking_tally
-from fedsocial_client.personal.factors import matrix
+from fedsocial_client.personal.factors import main_directions, matrix
 from fedsocial_client.recommender import ItemTable, Recommender
 from fedsocial_common.ids import Positions, as_names
 from fedsocial_common.storage import Arrays
@@ -27,7 +27,8 @@ from fedsocial_common.tasks.ranking import Ranking, by_popularity
 _ODDS, _EVIDENCE = np.linspace(-4, 4, 13), 0.3
 _CANDIDATES, _WEIGHING_USERS = 30, 2000
 _WIDTHS, _LOCAL_NUMBERS = (48, 256), 2_500_000  # a small client can afford wide factors
-_SWEEPS, _RIDGE, _STRENGTH = 3, 5.0, 6.0
+_NARROWER, _USERS_A_DIRECTION = (6, 24), 20
+_RIDGE, _STRENGTH = 5.0, 6.0
 _FRIENDS_PRIOR = 2.0
 
 
@@ -42,11 +43,23 @@ class Federated:
 
 @dataclass(frozen=True)
 class Sources:
-    """Each of `users` [users + 1, ...] goes with some `columns` of the items' factors. The last source is `trust`."""
+    """Each of `users` [users + 1, ...] goes with some `columns` of the items' factors. The last source is `trust`.
+
+    The fourth follows from the second and third, and is filled in by `narrowed`.
+    """
 
     model: Recommender
     users: list[Floats]
     columns: list[slice]
+
+    def narrowed(self, width: int) -> "Sources":
+        """With only the strongest `width` directions of the users' likeness, which stand last."""
+        ones, attended, alike, _ = self.users
+        alike, kept = alike[:, -width:], self.model.item_factors
+        grounds = self.model.grounds and replace(self.model.grounds, echo=self.model.grounds.echo[-width:])
+        factors = np.hstack([kept[:, : self.columns[2].start], kept[:, self.columns[2]][:, -width:]])
+        model = replace(self.model, item_factors=factors, grounds=grounds)
+        return Sources(model, [ones, attended, alike, -alike @ (alike.T @ attended)], self.columns)
 
     def weighed(self, weights: Floats) -> Recommender:
         factors = np.zeros((len(self.users[0]), self.model.item_factors.shape[1]), np.float32)
@@ -69,10 +82,15 @@ def personal_ranking(graph: Graph, friendships: Friendships, task: Ranking, fede
     sources = _sources(graph, graph.fit, friendships, table, federated)
     # The more items the sums could tell from noise, the more the shared model knows that this client doesn't.
     known = listed_items(federated.shared) if federated else 0
-    odds, tally = _weigh(sources, graph.held, float(np.log((len(graph.users) + 1) / (known + 0.01))))
+    expected = float(np.log((len(graph.users) + 1) / (known + 0.01)))
+    # Noisy histories are served best by a few directions, and a client with enough users can tell if its are.
+    widths = [_WIDTHS[1], *(width for width in _NARROWER if width * _USERS_A_DIRECTION <= len(graph.users))]
+    tried = {width: _weigh(sources.narrowed(width), graph.held, expected) for width in widths}
+    width = max(tried, key=lambda width: tried[width][1]["ndcg"])
+    odds, tally = tried[width]
     if graph.fit is not graph.rows:
         sources = _sources(graph, graph.rows, friendships, table, federated)
-    return Personal(sources.weighed(_mix(odds)), tally)
+    return Personal(sources.narrowed(width).weighed(_mix(odds)), tally)
 
 
 def _table(task: Ranking, federated: Federated | None) -> ItemTable:
@@ -93,7 +111,7 @@ def _sources(graph: Graph, rows: Rows, links: Friendships, table: ItemTable, fed
     items[:, 0] = np.maximum(items[:, 0], by_popularity(own_count, count.sum()))
     attended = federated.embed(rows) if federated else np.zeros((rows.users + 1, 0))
     alike, strengths = _likeness(history)
-    echo, ones = (_STRENGTH / np.maximum(strengths, 1e-3)).astype(np.float32), np.ones(len(rows), np.float32)
+    echo, ones = (1 / np.maximum(strengths, 1e-3)).astype(np.float32), np.ones(len(rows), np.float32)
     trust = 1 / (np.bincount(links.user, minlength=rows.users)[links.user] + _FRIENDS_PRIOR)
     model = Recommender(
         table=table,
@@ -107,7 +125,7 @@ def _sources(graph: Graph, rows: Rows, links: Friendships, table: ItemTable, fed
         limits=None,
         grounds=federated and replace(federated.grounds, first_column=1, values=ones, echo=echo),
     )
-    users = [np.ones((rows.users + 1, 1)), attended, _STRENGTH * alike, -alike @ (alike.T @ attended)]
+    users = [np.ones((rows.users + 1, 1)), attended, alike, attended]
     shared, local = slice(1, items.shape[1]), slice(items.shape[1], None)
     return Sources(model, users, [slice(0, 1), shared, local, shared])
 
@@ -115,19 +133,15 @@ def _sources(graph: Graph, rows: Rows, links: Friendships, table: ItemTable, fed
 def _likeness(history: scipy.sparse.csr_array) -> tuple[Floats, Floats]:
     """With K counting the items that two users have in common: [users + 1, width], whose products are the main
     directions of K (K + λ)⁻¹, and K's eigenvalues there."""
-    width = min(history.shape[0], int(np.clip(_LOCAL_NUMBERS // max(*history.shape, 1), *_WIDTHS)))
-    basis = np.random.default_rng(0).standard_normal((history.shape[0], width))
-    for _ in range(_SWEEPS if width < history.shape[0] else 1):
-        basis = np.linalg.qr(history @ (history.T @ basis))[0]
-    strengths, turn = np.linalg.eigh(basis.T @ (history @ (history.T @ basis)))
-    strengths, ridge = np.maximum(strengths, 0), _RIDGE * (history.nnz + 1) / (history.shape[0] + 1)
-    return np.pad(basis @ turn * np.sqrt(strengths / (strengths + ridge)), ((0, 1), (0, 0))), strengths
+    basis, strengths = main_directions(history, int(np.clip(_LOCAL_NUMBERS // max(*history.shape, 1), *_WIDTHS)))
+    ridge = _RIDGE * (history.nnz + 1) / (history.shape[0] + 1)
+    return np.pad(basis * np.sqrt(strengths / (strengths + ridge)), ((0, 1), (0, 0))), strengths
 
 
 def _mix(odds: float) -> Floats:
     """The five sources' weights."""
     local = 1 / (1 + np.exp(-odds))
-    return np.array([0.02, 1 - local, local, 0.7 * (1 - local), 0.1])
+    return np.array([0.02, 1 - local, _STRENGTH * local, 0.7 * (1 - local), 0.1])
 
 
 def _weigh(sources: Sources, held: Rows, expected: float) -> tuple[float, Tally]:

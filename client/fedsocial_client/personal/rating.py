@@ -13,7 +13,7 @@ from fedsocial_client.learners.base import Outcome, Personal
 from fedsocial_client.metrics import rating_tally
 from fedsocial_client.personal.baseline import Baseline, fit_baseline
 from fedsocial_client.personal.biases import Prior
-from fedsocial_client.personal.factors import local_factors, matrix, weigh
+from fedsocial_client.personal.factors import choice_factors, local_factors, matrix, weigh
 from fedsocial_client.recommender import ItemTable, Recommender
 from fedsocial_common.ids import as_names, lottery
 from fedsocial_common.tasks.rating import Rating, natural, popularity
@@ -53,13 +53,16 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
         table = _table(task, federated)
         prior, popular = _others_evidence(graph, federated.outcome), table.factors[graph.catalogued, 2].astype(float)
 
+    seed = task.settings.seed or 0
+
     def fit(rows: Rows) -> tuple[Part, list[Part], Floats]:
         baseline = fit_baseline(rows.valued((rows.value - mean) / deviation), prior, popular, friendships)
         residuals = rows.valued(baseline.errors)
         shared = [] if federated is None else federated.parts(residuals, baseline)
-        users, items = local_factors(residuals, len(graph.items), task.settings.seed or 0)
-        local = Part(np.pad(users, ((0, 1), (0, 0))), items, start=0.0 if shared else 0.3)
-        return Part(baseline.users, baseline.items, start=1.0), [*shared, local], baseline.errors
+        local = [choice_factors(residuals, len(graph.items)), local_factors(residuals, len(graph.items), seed)]
+        starts = (0.0, 0.0) if shared else (0.4, 0.3)
+        own = [Part(np.pad(u, ((0, 1), (0, 0))), i, start) for (u, i), start in zip(local, starts, strict=True)]
+        return Part(baseline.users, baseline.items, start=1.0), [*shared, *own], baseline.errors
 
     base, parts, errors = fit(graph.fit)
     held, start = graph.held, np.array([part.start for part in parts])
@@ -73,10 +76,11 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
     weights = weigh(extras, left, start)
     if graph.fit is not graph.rows:
         base, parts, errors = fit(graph.rows)
-    *shared_users, local_users = (weight * part.users for weight, part in zip(weights, parts, strict=True))
-    users = deviation * np.hstack([base.users, *([sum(shared_users)] if shared_users else []), local_users])
+    # The shared parts have the same items, so their users add up.
+    weighed, own = [weight * part.users for weight, part in zip(weights, parts, strict=True)], len(parts) - 2
+    users = deviation * np.hstack([base.users, *([sum(weighed[:own])] if own else []), *weighed[own:]])
     users[:, 0] += mean
-    items = np.hstack([base.items, *(part.items for part in parts[:-1][:1]), parts[-1].items])
+    items = np.hstack([base.items, *(part.items for part in parts[:own][:1] + parts[own:])])
     grounds = federated and replace(
         federated.grounds,
         first_column=base.items.shape[1],

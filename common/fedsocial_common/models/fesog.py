@@ -4,15 +4,18 @@
 the user's own vector, and adds to the score the edge's features and how like the user a neighbour is.
 """
 
+from functools import reduce
+
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu, normalize, pad
+from torch.nn.functional import leaky_relu, pad
 
 from fedsocial_common.models.base import Model
-from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments, transform
+from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments, squares, transform
 from fedsocial_common.settings import Training
 
-_EVEN_AT = 12.0
+_EVEN_AT = 22.0  # the number of items at which friends start out counting as much as they do
+_SHARPNESS = 6.0  # a score has to move further than an entry of a matrix does, at the same learning rate
 
 
 class Attention(nn.Module):
@@ -35,14 +38,15 @@ class Attention(nn.Module):
         if self.even:
             return vectors.new_zeros(len(edges))
         # a · W x is computed as (Wᵀ a) · x, so that no matrix meets an edge.
-        query = transform(self.W, own)
-        key = (self.W * self.a[..., 1, :, None]).sum(-2)
-        scores = leaky_relu(edges.spread((self.a[..., 0, :] * query).sum(-1)) + edges.dot(key, vectors), 0.1)
+        query, transposed, (of_user, of_neighbour) = transform(self.W, own), self.W.mT, self.a.unbind(-2)
+        key = transform(transposed, of_neighbour)
+        scores = leaky_relu(edges.spread((of_user * query).sum(-1)) + edges.dot(key, vectors), 0.1)
         if self.tuned:
-            alike = self.likeness * transform(self.W.mT, normalize(query, eps=1e-6))
-            scores = scores + edges.dot(alike, vectors) * (vectors.square().sum(-1) + 1e-12).rsqrt()
+            strength = _SHARPNESS * self.likeness * squares(query).clamp(min=1e-12).rsqrt()[:, None]
+            alike = transform(transposed, strength * query)
+            scores = scores + edges.dot(alike, vectors) * (squares(vectors) + 1e-12).rsqrt()
             if features is not None:
-                scores = scores + edges.dot(self.edge, features)
+                scores = scores + edges.dot(_SHARPNESS * self.edge, features)
         return scores
 
     def forward(self, own: Tensor, edges: Segments, vectors: Tensor, features: Tensor | None = None) -> Tensor:
@@ -70,14 +74,14 @@ class FeSoG(Model):
             layer = self.friends or self.items
             sources.append(layer(batch.own, batch.friends, batch.own.index_select(0, batch.friend)))
             present.append(batch.friends.counts)
-        h = torch.stack(sources, dim=1)
-        scores = (h * self.c[..., :1, :]).sum(-1)
+        (of_source, of_relation), relations = self.c.unbind(-2), self.v.unbind(-2)
+        scores = torch.stack([(h * of_source).sum(-1) for h in sources], dim=1)
         if self.related:
-            scores = scores + (self.v[..., : len(sources), :] * self.c[..., 1:, :]).sum(-1)
+            scores = scores + torch.stack([(v * of_relation).sum(-1) for v in relations[: len(sources)]], dim=-1)
         if self.tuned and len(batch.friends):
             # Friends say more when there are many of them, and most of a user who has few items.
             friends = batch.friends.counts.clamp(min=1)
             worth = friends / (friends + 2) * (_EVEN_AT / (batch.scale.square() + 1)) ** 2
             scores = scores + pad(worth.log()[:, None], (2, 0))
         gamma = scores.masked_fill(torch.stack(present, dim=1) == 0, -torch.inf).softmax(dim=1)
-        return (gamma[..., None] * h).sum(dim=1)
+        return reduce(torch.add, map(torch.mul, gamma.split(1, dim=1), sources))

@@ -19,11 +19,13 @@ from fedsocial_common.tasks.pooling import pool
 
 MOMENTS, BIASES = "moments", "biases"
 PUBLIC_TRAITS = 2  # an item's bias and popularity come before its vector
+USUAL_GAIN = 1.2  # of a row that is scaled to length 1: about one over a residual's deviation
 Floats = NDArray[np.float64]
 
 _LEAST_COUNT, _LEAST_CLEARANCE = 1.0, 8.0
+_CLEAR, _MORE = 20, 0.55
 _EXACT = Descent(start=0.05, rate=0.05, weight_rate=0.005, momentum=0.8, penalty=18.0, weight_pull=10.0)
-_NOISY = Descent(start=0.05, rate=0.075, weight_rate=0.0075, momentum=0.8, penalty=2.0, weight_pull=10.0)
+_NOISY = Descent(start=0.05, rate=0.2, weight_rate=0.04, momentum=0.3, penalty=1.0, weight_pull=10.0)
 
 
 class Rating(ItemTask):
@@ -57,8 +59,8 @@ class Rating(ItemTask):
         private = self.settings.private
         # Vectors are worth paying for as far as people rate items whose counts are far above the noise.
         count = shared["count"].astype(np.float64)
-        clear = count[count > 40 * shared["count_noise"]].sum() / max(count.sum(), 1e-9)
-        gradients = 0.105 + 0.55 * float(clear) ** 2
+        clear = count[count > _CLEAR * shared["count_noise"]].sum() / max(count.sum(), 1e-9)
+        gradients = 0.105 + _MORE * float(clear) ** 2
         moments, counts = 0.01, 0.23
         return [
             Stage(MOMENTS, moments),
@@ -96,10 +98,11 @@ class Rating(ItemTask):
         bias, count = (shared[name][shared["listed"]] for name in ("bias", "count"))
         return np.stack([0.5 * bias, 0.12 * popularity(count, count)], axis=1).astype(np.float32)
 
-    def messages(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        told = value[:, None] * self.targets(traits, vectors)
-        features = torch.cat([value[:, None], value[:, None].abs(), traits * 4], dim=1)
-        return told + vectors[:, self.width :] if self.width else told, features
+    def edges(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        first, second = vectors.split_with_sizes([self.width, self.columns - self.width], dim=1)
+        targets, value = torch.cat([traits, first], dim=1), value[:, None]
+        told = value * targets + second if self.width else value * targets
+        return targets, told, torch.cat([value, value.abs(), traits * 4], dim=1)
 
     def _absorb_moments(self, total: Total) -> Arrays:
         """Each user sent (1, mean of x, mean of 2x² - 1)/√3, for ratings x on [-1, 1]."""
@@ -119,7 +122,10 @@ class Rating(ItemTask):
             # A user's row had length 1, so its scale follows from how much of a typical row is emphasised.
             count, weight = shared["count"], emphasis(shared["met_count"], shared["count_noise"])
             gain = (
-                1.2 * shared["met_count"] * weight / np.sqrt(np.sum(count * weight**2) / max(count.sum(), 1e-9) + 1e-9)
+                USUAL_GAIN
+                * shared["met_count"]
+                * weight
+                / np.sqrt(np.sum(count * weight**2) / max(count.sum(), 1e-9) + 1e-9)
             )
         else:
             gain = total.table[:, 1]

@@ -159,7 +159,7 @@ async function start(current) {
   $("about").textContent = `${about.users.toLocaleString("en")} users. ${about.summary[0]} ${about.summary.at(-1)}`;
   $("tabs").hidden = task === "classification";
   document.querySelector("main").hidden = false;
-  $("user").value = (await suggest("users", ""))[0]?.id ?? "";
+  $("user").value = about.example_user;
   await showUser(current);
 }
 
