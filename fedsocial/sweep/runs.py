@@ -76,16 +76,25 @@ class _Reader:
         drawn = test is not None and not Path(test).is_file()  # a share of DATA, which the seed draws
         self._deciding = (*_READING, "seed") if drawn else _READING
         self._read: dict[str, Scenario] = {}
+        self._said: list[str] = []
 
     def scenario(self, given: Values) -> Scenario:
         # An earlier run has to be checked against every setting.
         key = repr(given if given.get("start_from") else [given.get(name) for name in self._deciding])
         if key not in self._read:
-            self._read[key] = Scenario.read(self._data, self._test, given)
+            log.addFilter(self._is_news)
+            try:
+                self._read[key] = Scenario.read(self._data, self._test, given)
+            finally:
+                log.removeFilter(self._is_news)
         read = self._read[key]
         settings = Training.pick(given | {name: getattr(read.charter.settings, name) for name in _DERIVED})
         charter = replace(read.charter, settings=settings)
         return replace(read, charter=charter, simulation=Simulation.pick(given), sharing=Sharing.pick(given))
+
+    def _is_news(self, record: logging.LogRecord) -> bool:
+        self._said.append(record.getMessage())
+        return self._said[-1] not in self._said[:-1]
 
 
 def sweep_into(out: Path, sweep: Sweep, spread: Spread, command: str) -> list[Point]:

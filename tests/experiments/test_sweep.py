@@ -50,6 +50,14 @@ def test_an_interrupted_sweep_runs_only_what_is_missing(fedsocial, files, tmp_pa
     assert status == 2 and "holds another run" in said and (tmp_path / "sweep.csv").read_text() == table
 
 
+def test_a_share_of_test_rows_is_drawn_for_each_repeat_and_notes_come_once(fedsocial, files, tmp_path):
+    said = fedsocial("sweep", *files, "--test", 0.3, "--vary", "model=fedmf", "--repeats", 2, "--out", tmp_path)[2]
+    assert said.count("Derived the catalogue") == 1
+    fedsocial("simulate", *files, "--test", 0.3, "--model", "fedmf", "--seed", 1, "--out", tmp_path / "second")
+    [point] = json.loads((tmp_path / "sweep.json").read_text())["points"]
+    assert point["runs"][1]["test"] == pytest.approx(json.loads((tmp_path / "second/summary.json").read_text())["test"])
+
+
 def test_ablations_of_the_paper_can_be_varied(fedsocial, files, tmp_path):
     varied = "--vary", "without=none,relations+pseudo-items", "--privacy", "paper", "--repeats", 1
     rows = json.loads(fedsocial("sweep", *files, *varied, "--format", "json", "--out", tmp_path)[1])
