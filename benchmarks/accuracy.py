@@ -9,18 +9,16 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the runs go side by side
 
-import argparse
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import product
 from multiprocessing import get_context
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks import centralised, labelled_graphs, paper
-from benchmarks.markdown import print_table
+from benchmarks.markdown import chosen_tables, print_table
 from benchmarks.misleading import misleading_ratings
 from fedsocial import inputs
 from fedsocial.evaluation import read_test
@@ -144,17 +142,11 @@ TABLES = {table.__name__: table for table in (headline, newcomers, joining, size
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("splits", type=Path, metavar="SPLITS")
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"{', '.join(TABLES)}, or all (default: headline)")
-    arguments = parser.parse_args()
-    chosen = list(TABLES) if arguments.tables == ["all"] else arguments.tables or ["headline"]
-    if unknown := set(chosen) - set(TABLES):
-        parser.error(f"there is no table {unknown.pop()}")
+    splits, chosen = chosen_tables(__doc__, TABLES)
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        runs = Runs(arguments.splits, pool)
-        for name in chosen:
-            print_table(TABLES[name](runs))
+        runs = Runs(splits, pool)
+        for table in chosen:
+            print_table(table(runs))
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def local_factors(rows: Rows, items: int, seed: int) -> tuple[Floats, Floats]:
 
 
 def main_directions(history: scipy.sparse.csr_array, width: int) -> tuple[Floats, Floats]:
-    """The leading eigenvectors [users, width] of `history @ history.T`, and their eigenvalues, by subspace iteration."""
+    """The leading eigenvectors [users, width] and eigenvalues of `history @ history.T`, by subspace iteration."""
     basis = np.random.default_rng(0).standard_normal((history.shape[0], min(width, history.shape[0])))
     for _ in range(_ITERATIONS if width < history.shape[0] else 1):
         basis = np.linalg.qr(history @ (history.T @ basis))[0]
