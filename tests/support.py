@@ -30,10 +30,10 @@ def scenario(whole=None, test=None, **given):
     return Scenario(inputs.draw_up(given, whole), whole, test, Simulation.pick(given), Sharing.pick(given))
 
 
-def trained_parameters(made):
+def trained_parameters(made, start=None):
     """The shared parameters that a scenario's federation ends with."""
     task = task_for(made.charter)
-    return federate(task, simulated_sites(task, divide(made.whole, made.simulation, 0))).progress.shared
+    return federate(task, simulated_sites(task, divide(made.whole, made.simulation, 0)), start=start).progress.shared
 
 
 def command(*words):

@@ -65,10 +65,11 @@ def test_without_noise_any_number_of_clients_reach_the_same_parameters(task):
         ]
     whole = replace(whole, links=whole.links.take(inside))
     assert inside.sum() > 10
-    one, *others = (
-        trained_parameters(scenario(whole, task=task, privacy="secure", clients=clients, width=8))
-        for clients in (1, 3, 10)
-    )
+    made = [scenario(whole, task=task, privacy="secure", clients=clients, width=8) for clients in (1, 3, 10)]
+    # At the usual start every score is at the kink of LeakyReLU, where rounding decides the slope.
+    weights = task_for(made[0].charter).initial()["weights"]
+    start = {"weights": weights + np.random.default_rng(0).normal(0, 0.1, len(weights)).astype(np.float32)}
+    one, *others = (trained_parameters(each, start) for each in made)
     for shared in others:
         for name in ("count", "vectors", "weights", *(["bias"] if task == "rating" else [])):
             np.testing.assert_allclose(shared[name], one[name], atol=2e-4)

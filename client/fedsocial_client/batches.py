@@ -32,7 +32,7 @@ def batch_of(items: Segments, vectors: Tensor, features: Tensor, counts: Positio
     Visitors come after the users, as users without items.
     """
     scale = torch.as_tensor(counts, dtype=vectors.dtype).sqrt()
-    own = items.mean(vectors) * scale[:, None]
+    own = items.sum(vectors) * (scale / items.counts.clamp(min=1))[:, None]
     if circle is None:
         return Batch(own, scale, items, vectors, features, Segments.none(items.users), items.owner[:0])
     if circle.visitors is not None:
@@ -58,14 +58,16 @@ class Halves:
     @classmethod
     def deal(cls, rows: Rows, salt: int) -> "Halves":
         second = lottery(rows.key, salt) < 0.5
-        order = np.concatenate([np.flatnonzero(~second), np.flatnonzero(second)])
+        first = np.flatnonzero(~second)
+        order = np.concatenate([first, np.flatnonzero(second)])
         user, value = rows.user[order], torch.as_tensor(rows.value[order], dtype=torch.float32)
-        context = Segments(torch.as_tensor(user + rows.users * second[order]), 2 * rows.users)
+        halves = np.concatenate([user[: len(first)], user[len(first) :] + rows.users])
+        context = Segments(torch.as_tensor(halves), 2 * rows.users)
         return cls(rows.users, rows.counts, user, rows.item[order], value, context)
 
     def batch(self, vectors: Tensor, features: Tensor, circle: Circle | None) -> Batch:
         return batch_of(self.context, vectors, features, np.tile(self.counts, 2), circle and circle.doubled(self.users))
 
-    def askers(self, embeddings: Tensor) -> Tensor:
-        """From the batch's embeddings to [rows, width]: for each row, that of the half which it is not in."""
-        return self.context.spread(embeddings[: 2 * self.users].roll(self.users, 0))
+    def scores(self, embeddings: Tensor, targets: Tensor) -> Tensor:
+        """Each row's target, times the embedding of the half which the row is not in."""
+        return self.context.dot(embeddings[: 2 * self.users].roll(self.users, 0), targets)

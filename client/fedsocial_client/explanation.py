@@ -111,7 +111,8 @@ class Explainer:
         traits = model.item_factors[model.history.indices[rows], grounds.first_column :]
         seen = grounds.values[rows], traits[:, : self._task.length - self._task.width], self._vectors[listed]
         segments = Segments(torch.as_tensor(owner), len(users))
-        return segments, *self._task.messages(*map(torch.as_tensor, seen)), np.bincount(owner, minlength=len(users))
+        _, messages, features = self._task.edges(*map(torch.as_tensor, seen))
+        return segments, messages, features, np.bincount(owner, minlength=len(users))
 
     def _attribute(self, grounds: Grounds, neighbours: _Neighbours, target: Floats) -> tuple[Floats, Floats]:
         """[attention, share] for the items and for the friends.

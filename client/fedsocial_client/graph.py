@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,7 @@ from fedsocial_common.records import Interactions, Links
 # Exact sums lose accuracy with each row that is held out, so they hold out fewer.
 _HELD_OUT, _HELD_OUT_OF_EXACT = 0.1, 0.05
 _HELD_OUT_SALT = 2**40  # the rounds use salts that count up from 0
-_CHUNK_ROWS, _CHUNK_USERS = 200_000, 10_000
+_CHUNK_ROWS, _CHUNK_USERS = 60_000, 4_000  # the tensors of a pass then stay in the processor's cache
 
 Floats = NDArray[np.float64]
 
@@ -34,6 +33,8 @@ class Rows:
         return len(self.user)
 
     def where(self, kept: NDArray[np.bool_]) -> "Rows":
+        if kept.all():
+            return self
         at = np.flatnonzero(kept)
         return Rows(self.users, self.user[at], self.item[at], self.value[at], self.key[at])
 
@@ -48,14 +49,15 @@ class Rows:
     def counts(self) -> Positions:
         return np.bincount(self.user, minlength=self.users)
 
-    def chunks(self) -> Iterator["Rows"]:
+    def chunks(self, rows: int = _CHUNK_ROWS, users: int = _CHUNK_USERS) -> Iterator["Rows"]:
         """Whole users, a bounded number of rows at a time. Users are numbered anew, without those who have no rows."""
-        ends = np.cumsum(self.counts[self.counts > 0])
-        cuts = np.union1d(ends[np.searchsorted(ends, np.arange(_CHUNK_ROWS, len(self), _CHUNK_ROWS))], ends[-1:])
-        for start, stop in pairwise([0, *np.union1d(cuts, ends[_CHUNK_USERS::_CHUNK_USERS]).tolist()]):
-            part = slice(start, stop)
-            user = np.cumsum(np.diff(self.user[part], prepend=self.user[start]) > 0, dtype=np.int64)
-            yield Rows(int(user[-1]) + 1, user, self.item[part], self.value[part], self.key[part])
+        counts = self.counts[self.counts > 0]
+        starts, first = np.r_[0, np.cumsum(counts)], 0
+        while first < len(counts):
+            last = min(first + users, len(counts), int(np.searchsorted(starts, starts[first] + rows)))
+            part, user = slice(starts[first], starts[last]), np.repeat(np.arange(last - first), counts[first:last])
+            yield Rows(last - first, user, self.item[part], self.value[part], self.key[part])
+            first = last
 
 
 @dataclass(frozen=True)

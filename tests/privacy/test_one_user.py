@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedsocial_client.learners.registry import learner_for
+from fedsocial_common.plan import GRADIENTS
 from fedsocial_common.privacy.clipping import UNIT, bounded_sum
 from fedsocial_common.tasks.registry import task_for
 from tests.support import scenario, small_ratings, trained_parameters
@@ -51,7 +52,36 @@ def test_one_user_adds_their_own_bounded_term_and_changes_nothing_else(task, mod
     for everyone, without, alone in zip(*sums, strict=True):
         assert np.linalg.norm(alone) <= 1
         assert np.linalg.norm(everyone - without) <= 1
-        assert np.linalg.norm(everyone - without - alone) < 2e-4
+        # torch's sigmoid rounds the last few numbers of a tensor differently from the rest.
+        assert np.linalg.norm(everyone - without - alone) <= (2e-4 if model == "geniepath" else 0)
+
+
+@pytest.mark.parametrize(("task", "model"), CASES[:2])
+def test_a_client_that_has_answered_before_answers_as_a_new_one_would(task, model):
+    """It keeps what it worked out from the last round's parameters."""
+    task, shared = trained(task, model, 4)
+    shared = {name: shared[name].copy() for name in task.inputs(GRADIENTS)}
+    used = learner_for(task.settings.task)(task, WHOLE, ())
+
+    def answer(learner):
+        return bounded_sum(learner.contributions(GRADIENTS, shared, 3), task.layout(GRADIENTS, shared), clip=True)
+
+    for name, array in shared.items():
+        before = answer(used)
+        array[:] = np.roll(array, 1) if len(array) > 1 else 0
+        after = answer(used)
+        assert not np.array_equal(after, before), name
+        assert np.array_equal(after, answer(type(used)(task_for(task.charter), WHOLE, ()))), name
+
+
+@pytest.mark.parametrize(("rows", "users"), [(1, 100), (25, 100), (1000, 3), (30, 2)])
+def test_however_users_are_chunked_each_stands_whole_in_one_chunk(rows, users):
+    task, shared = trained("rating", "fesog", 4)
+    whole = learner_for("rating")(task, WHOLE, ()).training_rows(task.lasting(shared))
+    chunks = list(whole.chunks(rows, users))
+    assert np.array_equal(np.concatenate([chunk.counts for chunk in chunks]), whole.counts[whole.counts > 0])
+    assert np.array_equal(np.concatenate([chunk.key for chunk in chunks]), whole.key)
+    assert all(chunk.users <= users and len(chunk) - chunk.counts[-1] < rows for chunk in chunks)
 
 
 @pytest.mark.parametrize(("task", "model"), CASES[:2])

@@ -3,6 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -15,9 +16,9 @@ from fedsocial_client.graph import Friendships, Graph, Rows
 from fedsocial_client.grounds import Grounds
 from fedsocial_client.holdings import Holdings
 from fedsocial_client.learners.base import Learner, Visitors
-from fedsocial_common.ids import positions
+from fedsocial_common.ids import Positions, positions
 from fedsocial_common.models.base import Network
-from fedsocial_common.models.batch import Batch, Segments
+from fedsocial_common.models.batch import Batch, Segments, squares
 from fedsocial_common.optimiser import adam
 from fedsocial_common.privacy.clipping import Contributions, sum_rows
 from fedsocial_common.records import Interactions
@@ -29,8 +30,8 @@ log = logging.getLogger("fedsocial")
 T = TypeVar("T", bound=ItemTask)
 
 # Gradients are stretched so far that clipping gives each the same length. No bound then has to fit the data.
-_STRETCH = 1e4
-_WEIGHTS_PART = 0.2
+STRETCH = 1e4
+WEIGHTS_PART, WEIGHTS_LEAST = 0.2, 10.0
 _HIDING_NOISE = 1.0
 _TUNING_STEPS, _TUNING_RATE, _TUNING_FLOOR, _TUNING_ROWS = 8, 0.03, 3.0, 200_000
 
@@ -43,6 +44,7 @@ class ItemLearner(Learner[T]):
         assert isinstance(valid, Interactions | None)
         self.graph = Graph.of(self.users, train, valid, task.charter)
         self.public_rows, self.public_fit = self.graph.public(self.graph.rows), self.graph.public(self.graph.fit)
+        self._training: tuple[Arrays, Rows] | None = None
         if outside := int(np.sum(self.graph.catalogued < 0)):
             log.info("%d items aren't in the catalogue. They stay on this client, which can recommend them.", outside)
 
@@ -59,13 +61,20 @@ class ItemLearner(Learner[T]):
             yield Contributions.only_rows(part.users, part.user, part.item, part.counts[part.user, None] ** -0.5)
 
     def gradients(self, shared: Arrays, salt: int) -> Iterator[Contributions]:
-        # Under this much noise no single row leaves a trace, so the held-out rows can train and still be a fair test.
-        rows = self.public_rows if shared["count_noise"][0] >= _HIDING_NOISE else self.public_fit
-        rows, traits = listed(self.valued(rows, shared), shared), self.task.traits(shared)
+        lasting = self.task.lasting(shared)
+        rows, traits = self.training_rows(lasting), lasting["traits"]
         if self.task.settings.private:
             yield from (self._each_users_gradient(part, traits, shared, salt) for part in rows.chunks())
         elif len(rows):
             yield self._whole_gradient(rows, traits, shared, salt)
+
+    def training_rows(self, lasting: Arrays) -> Rows:
+        """What the gradient rounds learn from. It is worked out again only when given another object."""
+        if self._training is None or self._training[0] is not lasting:
+            # Under this much noise no single row leaves a trace, so held-out rows can train and still be a fair test.
+            rows = self.public_rows if lasting["count_noise"][0] >= _HIDING_NOISE else self.public_fit
+            self._training = lasting, listed(self.valued(rows, lasting), lasting)
+        return self._training[1]
 
     def own_vectors(self, shared: Arrays) -> NDArray[np.float32]:
         return self.batch(listed(self.valued(self.public_rows, shared), shared), shared, None).own.numpy(force=True)
@@ -73,9 +82,9 @@ class ItemLearner(Learner[T]):
     def batch(self, rows: Rows, shared: Arrays, circle: Circle | None) -> Batch:
         """For predictions: each user attends to all their listed `rows`."""
         value = torch.as_tensor(rows.value, dtype=torch.float32)
-        traits, vectors = (torch.as_tensor(table[rows.item]) for table in (self.task.traits(shared), shared["vectors"]))
+        traits, vectors = (_take(table, rows.item) for table in (self.task.traits(shared), shared["vectors"]))
         items = Segments(torch.as_tensor(rows.user), rows.users)
-        return batch_of(items, *self.task.messages(value, traits, vectors), rows.counts, circle)
+        return batch_of(items, *self.task.edges(value, traits, vectors)[1:], rows.counts, circle)
 
     def circle(self, visitors: Visitors) -> Circle:
         """The friends on this client, and those elsewhere who shared their vectors."""
@@ -89,6 +98,7 @@ class ItemLearner(Learner[T]):
 
     def social_network(self, rows: Rows, shared: Arrays, circle: Circle) -> tuple[Network, Tensor]:
         """The whole model. If the federation left friends out, it is trained a little further here, with them."""
+        self._training = None  # the rounds are over
         network, start = self.task.network.with_friends(shared["weights"])
         if not (self.task.settings.private and len(circle.friendships) and len(rows) and network.size):
             return network, torch.tensor(start)
@@ -97,8 +107,8 @@ class ItemLearner(Learner[T]):
         traits, state = self.task.traits(shared), {"weights": start}
         for step in range(_TUNING_STEPS):
             halves, weights = Halves.deal(rows, step), torch.tensor(state["weights"], requires_grad=True)
-            vectors = torch.as_tensor(shared["vectors"][halves.item])
-            loss, _ = self._objective(network, weights, halves, traits, vectors, shared, circle)
+            vectors = _take(shared["vectors"], halves.item)
+            loss, _ = self.objective(network, weights, halves, traits, vectors, shared, circle)
             gradient = np.nan_to_num(gradients_of(loss, weights)[0].double().numpy(force=True), posinf=0, neginf=0)
             state = adam(state, "weights", gradient, rate=_TUNING_RATE, step=step, floor=_TUNING_FLOOR)
         return network, torch.tensor(state["weights"])
@@ -117,23 +127,23 @@ class ItemLearner(Learner[T]):
     def _each_users_gradient(self, rows: Rows, traits: NDArray[np.float32], shared: Arrays, salt: int) -> Contributions:
         """Each user gets a copy of the weights and of their items' vectors, so one backward pass keeps them apart."""
         halves = Halves.deal(rows, salt)
-        vectors = torch.as_tensor(shared["vectors"][halves.item]).requires_grad_()
-        weights = torch.as_tensor(shared["weights"]).expand(rows.users, -1).requires_grad_()
-        loss, more = self._objective(self.task.network, weights.repeat(2, 1), halves, traits, vectors, shared, None)
-        by_weights, by_vectors = gradients_of(_STRETCH * loss, weights, vectors)
-        more = _STRETCH * more
+        vectors = _take(shared["vectors"], halves.item).requires_grad_()
+        weights = torch.as_tensor(shared["weights"]).expand(2 * rows.users, -1).requires_grad_()
+        loss, more = self.objective(self.task.network, weights, halves, traits, vectors, shared, None)
+        by_halves, by_vectors = gradients_of(STRETCH * loss, weights, vectors)
+        by_weights, more = by_halves[: rows.users] + by_halves[rows.users :], STRETCH * more
         # The weights are few, so a small part of each user's length serves them. They would take most of it.
-        rest = halves.context.sum(by_vectors.square().sum(dim=1)).view(2, -1).sum(dim=0) + more.square().sum(dim=1)
-        room = (_WEIGHTS_PART * rest.sqrt() + _STRETCH**0.5 / 10) / by_weights.norm(dim=1)
-        dense = torch.cat([by_weights * room.clamp(max=1)[:, None], more], dim=1)
+        rest = halves.context.sum(squares(by_vectors)).view(2, -1).sum(dim=0) + squares(more)
+        room = (WEIGHTS_PART * rest.sqrt() + WEIGHTS_LEAST) / by_weights.norm(dim=1)
+        dense = torch.cat([by_weights.mul_(room.clamp(max=1)[:, None]), more], dim=1)
         return Contributions(dense.numpy(force=True), halves.user, halves.item, by_vectors.numpy(force=True))
 
     def _whole_gradient(self, rows: Rows, traits: NDArray[np.float32], shared: Arrays, salt: int) -> Contributions:
         """Exact sums need no clipping, so users may attend to friends, and the client contributes as one."""
         halves = Halves.deal(rows, salt)
-        vectors = torch.as_tensor(shared["vectors"][halves.item]).requires_grad_()
+        vectors = _take(shared["vectors"], halves.item).requires_grad_()
         weights = torch.tensor(shared["weights"], requires_grad=True)
-        loss, more = self._objective(
+        loss, more = self.objective(
             self.task.network, weights, halves, traits, vectors, shared, Circle(self.friendships)
         )
         by_weights, by_vectors = gradients_of(loss, weights, vectors)
@@ -143,7 +153,7 @@ class ItemLearner(Learner[T]):
             dense[None].numpy(force=True), np.zeros(len(table), np.int64), np.arange(len(table)), table
         )
 
-    def _objective(
+    def objective(
         self,
         network: Network,
         weights: Tensor,
@@ -153,17 +163,14 @@ class ItemLearner(Learner[T]):
         shared: Arrays,
         circle: Circle | None,
     ) -> tuple[Tensor, Tensor]:
-        row_traits = torch.as_tensor(traits[halves.item])
-        batch = halves.batch(*self.task.messages(halves.value, row_traits, vectors), circle)
-        return self.loss(halves, network.embed(weights, batch), self.task.targets(row_traits, vectors), shared)
+        targets, messages, features = self.task.edges(halves.value, _take(traits, halves.item), vectors)
+        return self.loss(halves, network.embed(weights, halves.batch(messages, features, circle)), targets, shared)
 
 
 def listed(rows: Rows, shared: Arrays) -> Rows:
     """The catalogued rows whose items have vectors, with the items as positions in that short list."""
     kept = rows.where(shared["listed"][rows.item])
-    return Rows(
-        kept.users, kept.user, np.searchsorted(np.flatnonzero(shared["listed"]), kept.item), kept.value, kept.key
-    )
+    return replace(kept, item=(np.cumsum(shared["listed"]) - 1)[kept.item])
 
 
 def gradients_of(loss: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -171,6 +178,11 @@ def gradients_of(loss: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
     if not loss.requires_grad:
         return tuple(torch.zeros_like(tensor) for tensor in inputs)
     return torch.autograd.grad(loss, inputs, materialize_grads=True)
+
+
+def _take(table: NDArray[np.float32], rows: Positions) -> Tensor:
+    """Four times quicker than indexing."""
+    return torch.as_tensor(table.take(rows, axis=0))
 
 
 def _first_users(rows: Rows, circle: Circle, users: int) -> tuple[Rows, Circle]:

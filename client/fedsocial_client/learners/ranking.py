@@ -12,6 +12,7 @@ from fedsocial_client.holdings import Holdings
 from fedsocial_client.learners.base import Outcome, Personal
 from fedsocial_client.learners.items import ItemLearner, listed
 from fedsocial_client.personal.ranking import Federated, personal_ranking
+from fedsocial_common.models.batch import transform
 from fedsocial_common.plan import GRADIENTS
 from fedsocial_common.privacy.clipping import Contributions
 from fedsocial_common.records import Interactions
@@ -34,8 +35,8 @@ class RankingLearner(ItemLearner[Ranking]):
         every = np.hstack([self.task.traits(shared), shared["vectors"]])
         # A half with no items has nothing to go by.
         h = embeddings[: 2 * halves.users] * (halves.context.counts > 0)[:, None]
-        wanted, own = (halves.askers(h) * targets).sum(dim=1), halves.context.dot(h, targets)
-        over_all = (h @ torch.as_tensor(every.T @ every) * h).sum()
+        wanted, own = halves.scores(h, targets), halves.context.dot(h, targets)
+        over_all = (transform(torch.as_tensor(every.T @ every).expand(len(h), -1, -1), h) * h).sum()
         loss = (over_all + (WANTED * (wanted - 1).square() - wanted.square() - own.square()).sum()) / 2
         # Under `secure` the client contributes as one.
         both = h.detach().view(2, halves.users, -1).transpose(0, 1) if self.task.settings.private else h.detach()[None]

@@ -1,12 +1,15 @@
-"""A batch of users and their neighbours, and the segment operations that handle all of them in one pass."""
+"""A batch of users and their neighbours, and the segment operations that handle all of them in one pass.
 
+Each operation states its own gradient, which saves autograd many passes over the edges.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 EDGE_FEATURES = 4
 
@@ -37,11 +40,11 @@ class Segments:
 
     def sum(self, values: Tensor) -> Tensor:
         """[edges, ...] to [users, ...]."""
-        return _Sum.apply(values, self)  # type: ignore[no-untyped-call, no-any-return]
+        return _step(lambda: self._sum(values), lambda g: [self._spread(g)], values)
 
     def spread(self, values: Tensor) -> Tensor:
         """[users, ...] to [edges, ...]."""
-        return _Spread.apply(values, self)  # type: ignore[no-untyped-call, no-any-return]
+        return _step(lambda: self._spread(values), lambda g: [self._sum(g)], values)
 
     def mean(self, values: Tensor) -> Tensor:
         """[edges, width] to [users, width], which is zero for a user with no edges."""
@@ -49,13 +52,20 @@ class Segments:
 
     def dot(self, keys: Tensor, values: Tensor) -> Tensor:
         """Each of `values` [edges, width] with its user's key. `keys` is [users, width], or [width] for all."""
-        return values @ keys if keys.dim() == 1 else (self.spread(keys) * values).sum(-1)
+        if keys.dim() == 1:
+            return values @ keys
+        return _step(
+            lambda: self._dot(keys, values),
+            lambda g: [self._sum(values, g), self._spread(keys, g) if values.requires_grad else None],
+            *(keys, values),
+        )
 
     def softmax(self, scores: Tensor) -> Tensor:
         """Over each user's edges, for `scores` [edges, ...]."""
         top = torch.segment_reduce(scores.detach(), "max", lengths=self.counts, unsafe=True)
-        raised = (scores - top.index_select(0, self.owner)).exp()
-        return self.note(raised / self.spread(self.sum(raised)))
+        raised = (scores.detach() - self._spread(top)).exp_()
+        alpha = raised.div_(self._spread(self._sum(raised)))
+        return self.note(_step(alpha.clone, lambda g: [alpha * (g - self._spread(self._sum(alpha * g)))], scores))
 
     def note(self, attention: Tensor) -> Tensor:
         if self.noted is not None and len(self):
@@ -64,7 +74,23 @@ class Segments:
 
     def attend(self, scores: Tensor, values: Tensor) -> Tensor:
         """Σ softmax(scores) · values, from [edges] and [edges, width] to [users, width]."""
-        return self.sum(self.softmax(scores)[:, None] * values)
+        alpha = self.softmax(scores)
+        return _step(
+            lambda: self._sum(values, alpha), lambda g: [self._dot(g, values), self._spread(g, alpha)], alpha, values
+        )
+
+    def _sum(self, values: Tensor, weight: Tensor | None = None) -> Tensor:
+        if values.dim() == 1 or not values.numel():
+            return values.new_zeros(self.users, *values.shape[1:]).index_add_(0, self.owner, values)
+        return _bags(values.flatten(1), *self.bags, weight).view(-1, *values.shape[1:])
+
+    def _spread(self, values: Tensor, weight: Tensor | None = None) -> Tensor:
+        if weight is None:
+            return values.contiguous().index_select(0, self.owner)
+        return _bags(values, self.owner, self.bags[0], weight)
+
+    def _dot(self, keys: Tensor, values: Tensor) -> Tensor:
+        return self._spread(keys).mul_(values).sum(-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,34 +108,50 @@ class Batch:
 
 def transform(matrix: Tensor, vectors: Tensor) -> Tensor:
     """W x for `vectors` [users, in]. W is [out, in], or [users, out, in] when each user has a copy."""
-    return vectors @ matrix.T if matrix.dim() == 2 else (matrix * vectors[:, None, :]).sum(-1)
+    if matrix.dim() == 2:
+        return vectors @ matrix.T
+
+    def backward(g: Tensor) -> list[Tensor | None]:
+        by_matrix = torch.empty_like(matrix) if matrix.requires_grad else None  # laid out as the matrix is
+        return [
+            None if by_matrix is None else torch.mul(g[:, :, None], vectors[:, None, :], out=by_matrix),
+            _products(matrix.mT, g) if vectors.requires_grad else None,
+        ]
+
+    return _step(lambda: _products(matrix, vectors), backward, matrix, vectors)
 
 
-def _sum(values: Tensor, segments: Segments) -> Tensor:
-    if values.dim() == 1 or not values.numel():
-        return values.new_zeros(segments.users, *values.shape[1:]).index_add_(0, segments.owner, values)
-    # Several times quicker than index_add_ on rows.
-    edges, starts = segments.bags
-    return embedding_bag(edges, values.flatten(1).contiguous(), starts, mode="sum").view(-1, *values.shape[1:])
+def squares(vectors: Tensor) -> Tensor:
+    """Each vector's squared length."""
+    return _step(lambda: (vectors * vectors).sum(-1), lambda g: [vectors * (2 * g)[..., None]], vectors)
 
 
-class _Sum(torch.autograd.Function):
+def _products(matrices: Tensor, vectors: Tensor) -> Tensor:
+    if matrices.stride(0) or not matrices.numel():
+        return (matrices * vectors[:, None, :]).sum(-1)
+    # The copies are views of one matrix. With `@`, a user's rounding could depend on their place in the batch.
+    users, width = vectors.shape
+    columns, starts = torch.arange(width).expand(users, -1), torch.arange(0, users * width, width)
+    return _bags(matrices[0].T, columns.flatten(), starts, vectors.flatten())
+
+
+def _bags(table: Tensor, rows: Tensor, starts: Tensor, weight: Tensor | None) -> Tensor:
+    """Σ weight[k] · table[rows[k]] from each start to the next, which is several times quicker than `index_add_`."""
+    weight = None if weight is None else weight.detach().contiguous()
+    return torch.embedding_bag(table.detach().contiguous(), rows, starts, per_sample_weights=weight)[0]
+
+
+def _step(forward: Callable[[], Tensor], backward: Callable[[Tensor], list[Tensor | None]], *inputs: Tensor) -> Tensor:
+    """`forward()` as one step of autograd. `backward` turns the gradient of its result into those of the `inputs`."""
+    return _Step.apply(forward, backward, *inputs)  # type: ignore[no-untyped-call, no-any-return]
+
+
+class _Step(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, values: Tensor, segments: Segments) -> Tensor:
-        context.segments = segments
-        return _sum(values.detach(), segments)
+    def forward(context: Any, forward: Callable[[], Tensor], backward: Any, *inputs: Tensor) -> Tensor:
+        context.rule = backward
+        return forward()
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient.contiguous().index_select(0, context.segments.owner), None
-
-
-class _Spread(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, values: Tensor, segments: Segments) -> Tensor:
-        context.segments = segments
-        return values.contiguous().index_select(0, segments.owner)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _sum(gradient, context.segments), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *context.rule(gradient)

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
 
 Words = NDArray[np.uint64]
+_BLOCK = 16  # `update_into` may ask for this much room to spare
 
 
 class Keyring:
@@ -37,11 +38,12 @@ class Keyring:
 
     def mask(self, size: int, group: Iterable[str], request_digest: bytes) -> Words:
         """The masks of a group sum to zero modulo 2**64 if, and only if, all were told the same."""
-        total, zeros = np.zeros(size, np.uint64), bytes(8 * size)
+        total, zeros, room = np.zeros(size, np.uint64), bytes(8 * size), bytearray(8 * size + _BLOCK)
+        stream = np.frombuffer(room, "<u8", size)
         for other in group:
             if other != self.name:
                 # Each key is used once, since the digest covers an attempt number that only rises.
                 cipher = Cipher(algorithms.AES(self.key(other, b"mask" + request_digest)), modes.CTR(bytes(16)))
-                stream = np.frombuffer(cipher.encryptor().update(zeros), "<u8")
+                cipher.encryptor().update_into(zeros, room)
                 (np.add if self.name < other else np.subtract)(total, stream, out=total)
         return total

@@ -25,15 +25,18 @@ def share_of(deviation: float, *, group: int, colluders: int) -> float:
 
 
 def discrete_gaussian(deviation: float, size: int, source: np.random.Generator) -> NDArray[np.int64]:
-    """Rejection from the discrete Laplace (Canonne, Kamath and Steinke 2020, Algorithm 3), in double precision."""
+    """Rejection from the discrete Laplace (Canonne, Kamath and Steinke 2020, Algorithms 2, 3), in double precision."""
     scale = math.floor(deviation) + 1
     draws = np.empty(size, np.int64)
     filled = 0
     while filled < size:
         # Three in four are accepted. Small batches stay in the processor's cache.
-        up, down, lot = source.standard_exponential((3, min(int((size - filled) * 1.4) + 16, 1 << 15)))
-        laplace = np.floor(up * scale) - np.floor(down * scale)
-        accepted = laplace[(np.abs(laplace) - deviation**2 / scale) ** 2 < lot * (2 * deviation**2)][: size - filled]
+        tries = min(int((size - filled) * 1.4) + 16, 1 << 15)
+        far, lot = source.standard_exponential((2, tries))
+        length, negative = np.floor(far * scale), source.integers(2, size=tries, dtype=np.bool_)
+        # With either sign, zero would come twice as often as it should.
+        kept = ((length - deviation**2 / scale) ** 2 < lot * (2 * deviation**2)) & (length >= negative)
+        accepted = np.compress(kept, length * (1.0 - 2.0 * negative))[: size - filled]
         draws[filled : filled + len(accepted)] = accepted
         filled += len(accepted)
     return draws

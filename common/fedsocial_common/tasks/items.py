@@ -4,14 +4,13 @@ from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from fedsocial_common.charter import Charter
 from fedsocial_common.models.registry import build
 from fedsocial_common.optimiser import adam
-from fedsocial_common.plan import Step
+from fedsocial_common.plan import GRADIENTS, Step
 from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
 from fedsocial_common.storage import Arrays
@@ -47,18 +46,23 @@ class ItemTask(Task):
         self.length, self.descent = traits + self.width, descent
         self.network = build(self.length, self.length, self.settings)
         self._first_weights = self.network.initial()
+        self._lasting: Arrays = {}
 
     @abstractmethod
     def traits(self, shared: Arrays) -> NDArray[np.float32]:
         """[listed, traits]: what is public of each listed item and isn't trained, such as its popularity."""
 
     @abstractmethod
-    def messages(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """For some rows, what the item tells the user [rows, length], and the edge's features."""
+    def edges(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For some rows: the target that an embedding is multiplied by to score the item [rows, length], what the
+        item tells the user [rows, length], and the edge's features."""
 
-    def targets(self, traits: Tensor, vectors: Tensor) -> Tensor:
-        """What an embedding is multiplied by to score an item."""
-        return torch.cat([traits, vectors[:, : self.width]], dim=1)
+    def lasting(self, shared: Arrays) -> Arrays:
+        """The inputs that gradient rounds don't change, and the `traits`: one object, for as long as they are equal."""
+        given = {name: shared[name] for name in self.inputs(GRADIENTS) if name not in ("vectors", "weights")}
+        if not (self._lasting and all(np.array_equal(array, self._lasting[name]) for name, array in given.items())):
+            self._lasting = {name: array.copy() for name, array in given.items()} | {"traits": self.traits(shared)}
+        return self._lasting
 
     @abstractmethod
     def least_count(self, noise: float) -> float:

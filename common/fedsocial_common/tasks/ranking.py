@@ -59,10 +59,11 @@ class Ranking(ItemTask):
         count = shared["count"][shared["listed"]]
         return by_popularity(count, count.sum())[:, None]
 
-    def messages(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
+    def edges(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         size = vectors.detach().norm(dim=1, keepdim=True)
         features = torch.cat([4 * traits, traits.sqrt(), (traits + 1e-4).log() / 4, size], dim=1)
-        return torch.cat([torch.full_like(traits, _TYPICAL_ITEMS**-0.5), vectors], dim=1), features
+        told = torch.cat([torch.full_like(traits, _TYPICAL_ITEMS**-0.5), vectors], dim=1)
+        return torch.cat([traits, vectors], dim=1), told, features
 
 
 def by_popularity(count: NDArray[np.floating], whole: float) -> NDArray[np.float32]:
