@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import signal
@@ -35,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         parsed = _parser(arguments[:1]).parse_args(arguments)
         log_to_standard_error(verbose=parsed.verbose)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # tables are UTF-8 in every locale
         parsed.run(parsed)
         sys.stdout.flush()
     except FedsocialError as error:

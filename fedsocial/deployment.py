@@ -65,6 +65,8 @@ def open_site(kit: Kit, data: tables.Source, folder: RunFolder | None, given: in
     keyring = Keyring(kit.name, kit.exchange_key, kit.roster.exchange_keys)
     guard = Guard(keyring, kit.roster.clients, Limits.pick(given), Ledger.open(kit.folder))
     holdings = inputs.read_holdings(source, given, task=None)
+    if Sharing.pick(given).share_with_friends and not set(holdings.links.clients.names) & set(kit.roster.clients):
+        log.warning("No row of --friends has a `client` of this roster, so there is nobody to share with.")
     return Site(guard, kit.roster.fingerprint, holdings, Sharing.pick(given).share_with_friends, folder)
 
 
@@ -99,6 +101,8 @@ def check_client(kit_folder: Path, data: str, address: str | None, out: Path | N
     charter = read_charter(probe(kit, address))
     log.info("Connection: the server at %s has the same version and roster.", wire.Address.parse(address))
     _check_data(site.holdings, charter, data, given)
+    # Only a check may stop at this. If a client stayed away, a catalogue of one item would ask who has that item.
+    tables.require_shared_ids("The server's catalogue", "id", charter.catalogue, inputs.catalogue_of(site.holdings))
     site.consider(charter)
     run = charter.settings
     log.info("Run: %s for %s under --privacy %s, within this client's limits.", run.model, run.task, run.privacy)
@@ -111,7 +115,7 @@ def _check_data(holdings: Holdings, charter: Charter, data: tables.Source, given
     if expected is not None and scale != expected:
         theirs = "no scale" if scale is None else "the scale {:g} to {:g}".format(*scale)
         raise InputError(f"The server's run has {theirs}, unlike this client's --scale. Agree on one.")
-    columns = DataFiles.pick(given).columns
+    columns = DataFiles.pick({"columns": given.get("columns")}).columns
     for table, source in ((holdings.rows, data), (holdings.valid, given.get("valid", ""))):
         if isinstance(table, Labels):
             if charter.settings.task == "classification" and not charter.position.keys() >= set(table.labels.names):

@@ -8,7 +8,7 @@ import scipy.sparse
 
 from fedsocial.inputs import Given
 from fedsocial.population import Population
-from fedsocial_client.holdings import Holdings, Observed, read_rows
+from fedsocial_client.holdings import Holdings, Observed, read_rows, require_comparable
 from fedsocial_client.metrics import K, label_tally, ranking_tally, rating_tally, scores
 from fedsocial_common import tables
 from fedsocial_common.errors import InputError
@@ -27,9 +27,11 @@ def read_test(test: tables.Source | float | None, whole: Holdings, given: Given)
     if (share := _share(test)) is None:
         assert not isinstance(test, float)
         columns = DataFiles.pick({"columns": given.get("columns")}).columns
-        return whole, read_rows(
+        checks = read_rows(
             test, task=settings.task, features=whole.features, columns=columns, scale=settings.scale, labels=None
         )
+        require_comparable(test, checks, whole.rows)
+        return whole, checks
     rows = whole.rows
     key = keys(rows.users.names)[rows.users.codes]
     if isinstance(rows, Interactions):

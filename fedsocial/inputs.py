@@ -12,7 +12,7 @@ from fedsocial_common.charter import Charter
 from fedsocial_common.errors import InputError
 from fedsocial_common.ids import Names, as_names
 from fedsocial_common.records import Interactions, Labels
-from fedsocial_common.settings import DataFiles, PublicFiles, Training
+from fedsocial_common.settings import DataFiles, PublicFiles, Sharing, Training
 
 log = logging.getLogger("fedsocial")
 
@@ -33,6 +33,8 @@ def read_holdings(data: tables.Source, given: Given, *, task: str | None, labels
     sources = {name: given.get(name) for name in _TABLES}
     if task is not None and (sources["features"] is None) == (task == "classification"):
         raise InputError("--features and --task classification go together: give both or neither.")
+    if sources["friends"] is None and Sharing.pick(given).share_with_friends:
+        raise InputError("--share-with-friends needs the links between users. Give them with --friends.")
     catalogue = given.get("catalogue") if task == "classification" else None
     return Holdings.read(
         data,
@@ -52,6 +54,8 @@ def draw_up(given: Given, whole: Holdings | None = None) -> Charter:
     derived = []
     if files.catalogue is not None:
         catalogue = tables.read_names(files.catalogue)
+        if whole is not None:
+            tables.require_shared_ids(files.catalogue, "id", catalogue, catalogue_of(whole))
     elif whole is None:
         raise InputError(
             "A server needs --catalogue FILE: the public list of item ids, or of labels, one on each line."

@@ -42,6 +42,7 @@ class Holdings:
         rows = read_rows(data, task=task, features=traits, columns=columns, scale=scale, labels=labels)
         if valid is not None:
             checks = read_rows(valid, task=task, features=traits, columns=columns, scale=scale, labels=labels)
+            require_comparable(valid, checks, rows)
         users = rows.users.names if traits is None else traits.users
         links = Links.none() if friends is None else tables.read_links(friends, users=users)
         return cls(rows, links, traits, None if valid is None else checks)
@@ -71,6 +72,16 @@ def read_rows(
         return tables.read_labels(source, columns=columns, allowed=labels, featured=features.users)
     rated = None if task is None else task == "rating"
     return tables.read_interactions(source, rated=rated, columns=columns, scale=scale if rated is not False else None)
+
+
+def require_comparable(source: tables.Source, checks: Observed, rows: Observed) -> None:
+    """Rows to score on may be all of new users, or all of new items, but not both."""
+    if (
+        isinstance(checks, Interactions)
+        and isinstance(rows, Interactions)
+        and set(rows.items.names).isdisjoint(checks.items.names)
+    ):
+        tables.require_shared_ids(source, "user or item", checks.users.names, rows.users.names)
 
 
 def fingerprint(value: Any) -> str:

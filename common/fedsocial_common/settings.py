@@ -82,7 +82,7 @@ class DataFiles(Settings):
 
     friends: Path | None = Field(None, description="who names whom: user, friend and perhaps client")
     features: Path | None = Field(None, description="for classification, each user's features")
-    valid: Path | None = Field(None, description="rows to weigh models on, in place of a held-out tenth of DATA")
+    valid: Path | None = Field(None, description="rows to weigh models on, in place of a held-out slice of DATA")
     columns: Listed[str] | None = Field(None, description="DATA's columns in order, with _ for one to skip")
 
 

@@ -8,6 +8,7 @@ from fedsocial_common.tables.readers import (
     read_links,
     read_names,
     read_questions,
+    require_shared_ids,
 )
 from fedsocial_common.tables.table import Source
 from fedsocial_common.tables.writers import write_data, write_names, write_table
@@ -21,6 +22,7 @@ __all__ = [
     "read_links",
     "read_names",
     "read_questions",
+    "require_shared_ids",
     "write_data",
     "write_names",
     "write_table",

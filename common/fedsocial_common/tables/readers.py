@@ -10,7 +10,7 @@ from fedsocial_common.ids import Ids, Names, Positions, as_names, positions
 from fedsocial_common.records import Features, Interactions, Labels, Links, last_of_each
 from fedsocial_common.tables import columns as kinds
 from fedsocial_common.tables.columns import some
-from fedsocial_common.tables.table import Source, Table, read
+from fedsocial_common.tables.table import Source, Table, name_of, read
 from fedsocial_common.tables.text import BREAK
 
 log = logging.getLogger("fedsocial")
@@ -133,7 +133,13 @@ def _check_overlap(table: Table, users: Names) -> None:
     # A column that once had a gap comes out of pandas as 1.0, 2.0, ..., and would silently match nobody.
     floats = [names for names in strangers if all(name.endswith(".0") for name in names.tolist())]
     if len(strangers) == 2 or floats:
+        require_shared_ids(table.name, "user", (floats or sides)[0], users)
+
+
+def require_shared_ids(source: Source, role: str, ids: Names, known: Names) -> None:
+    """Two tables with no id in common are a mistake, which would otherwise pass as a poor result."""
+    if set(known.tolist()).isdisjoint(ids.tolist()):
         raise InputError(
-            f"{table.name} shares no user with the data: it has ids such as {some((floats or sides)[0].tolist())}, and "
-            f"the data has {some(users.tolist())}. Ids are text, so write them the same way in both."
+            f"{name_of(source)} shares no {role} with the data: it has ids such as {some(ids.tolist())}, and "
+            f"the data has {some(known.tolist())}. Ids are text, so write them the same way in both."
         )

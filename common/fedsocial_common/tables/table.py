@@ -51,8 +51,12 @@ class Table:
             raise InputError(f"{self.name}, {self.unit} {self.lines[row]}: {problem(row)}")
 
 
+def name_of(source: Source) -> str:
+    return str(source) if isinstance(source, str | os.PathLike) else "The data frame"
+
+
 def read(source: Source, schema: Schema, option: Sequence[str] | None = None) -> Table:
-    name = str(source) if isinstance(source, str | os.PathLike) else "The data frame"
+    name = name_of(source)
     try:
         with ExitStack() as stack:
             database = stack.enter_context(_connect(stack.enter_context(tempfile.TemporaryDirectory())))

@@ -1,0 +1,181 @@
+"""The commands, from files to answers, and what they say to a user's mistakes."""
+
+import json
+import logging
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from fedsocial.cli import COMMANDS, main
+from tests.support import SHARED_DATA, command, frames, needs_shared_data
+
+ROOT = Path(__file__).parents[1]
+SIMULATE = "simulate ratings.csv --clients 2 --rounds 2 --out run"
+
+
+@pytest.fixture
+def fedsocial(tmp_path, monkeypatch, capsys):
+    """Runs a command in this process, in a folder with `ratings.csv` and `friends.csv`."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(logging.getLogger("fedsocial"), name, getattr(logging.getLogger("fedsocial"), name))
+    for name, table in zip(("ratings", "friends"), frames(), strict=True):
+        table.to_csv(f"{name}.csv", index=False)
+
+    def call(words):
+        try:
+            status = main(words.split())
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return call
+
+
+def test_a_simulation_says_what_it_did_and_then_answers(fedsocial):
+    status, out, said = fedsocial(f"{SIMULATE} --friends friends.csv --test 0.1")
+    assert (status, out) == (0, "")
+    for words in ("Plan: 2 gradient rounds", "RMSE", "alone", "ε = 3.9", "Derived the catalogue"):
+        assert words in said
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert (summary["rounds"], summary["privacy"]["mode"]) == (2, "private")
+    assert summary["privacy"]["plan"]["gradients"] >= 0.1
+    assert summary["test"].keys() == summary["alone"].keys() == {"rmse", "mae"}
+
+    Path("questions.csv").write_text("user,item\nuser-002,item-01\nnobody,nothing\nuser-002,item-01\n")
+    rows = [line.split(",") for line in fedsocial("predict run questions.csv")[1].splitlines()]
+    assert [row[0] for row in rows] == ["user", "user-002", "nobody", "user-002"]
+    assert rows[1] == rows[3]
+    assert 1 <= float(rows[2][2]) <= 5
+    best = json.loads(fedsocial("recommend run --user user-002 --user user-001 -k 2 --format json")[1])
+    assert [(row["user"], row["rank"]) for row in best] == [
+        ("user-002", 1),
+        ("user-002", 2),
+        ("user-001", 1),
+        ("user-001", 2),
+    ]
+
+
+def test_split_gives_each_user_one_client_and_says_where_friends_live(fedsocial):
+    assert fedsocial("split ratings.csv --friends friends.csv --clients 3 --out parts")[0] == 0
+    parts = {f"client-{k}": pd.read_csv(f"parts/client-{k}/ratings.csv") for k in (1, 2, 3)}
+    whole = pd.concat(parts.values()).sort_values(["user", "item"], ignore_index=True)
+    pd.testing.assert_frame_equal(whole, pd.read_csv("ratings.csv"))
+    home = {user: name for name, part in parts.items() for user in part.user}
+    links = pd.read_csv("parts/client-2/friends.csv")
+    assert set(links.user.map(home)) == {"client-2"}
+    assert links.client.tolist() == links.friend.map(home).tolist()
+    assert "isn't overwritten" in fedsocial("split ratings.csv --clients 3 --out parts")[2]
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        ("simulate missing.csv --out run", "missing.csv"),
+        (f"{SIMULATE} --epsilom 2", "--epsilom"),
+        (f"{SIMULATE} --epsilon nan", "--epsilon"),
+        (f"{SIMULATE} --delta 1", "--delta"),
+        (f"{SIMULATE} --scale 5 1", "lowest"),
+        (f"{SIMULATE} --scale 2 5", r"ratings.csv, line \d+"),
+        (f"{SIMULATE} --model svd", "choose one of"),
+        (f"{SIMULATE} --clients 9999", "Choose fewer"),
+        (f"{SIMULATE} --partition community", "--friends"),
+        (f"{SIMULATE} --share-with-friends", "--friends"),
+        (f"{SIMULATE} --test 1.5", "between 0 and 1"),
+        (f"{SIMULATE} --config wrong.toml", "'epsilom'"),
+        (f"{SIMULATE} --config missing.toml", "missing.toml"),
+        (f"{SIMULATE} --catalogue others.csv", "shares no id"),
+        (f"{SIMULATE} --valid others.csv", "shares no user or item"),
+        (f"{SIMULATE} --test others.csv", "shares no user or item"),
+        ("simulate ratings.csv --out ratings.csv", "another --out"),
+        ("predict nowhere ratings.csv", "not a run folder"),
+        ("recommend .", "not a run folder"),
+        ("explain nowhere --user ann", "not a run folder"),
+        ("update nowhere ratings.csv", "not a run folder"),
+        ("serve nowhere --port 0", "not a run folder"),
+        ("serve nowhere --port 70000", "--port"),
+        ("demo --out .", "new folder"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_written(fedsocial, words, named):
+    Path("wrong.toml").write_text("epsilom = 2\n")
+    Path("others.csv").write_text("user,item,rating\n1,2,3\n")
+    status, _, said = fedsocial(words)
+    assert status == 2
+    assert re.search(named, said)
+    assert not Path("run/run.json").exists()
+
+
+def test_a_run_is_never_overwritten(fedsocial):
+    fedsocial(SIMULATE)
+    before = {file: file.read_bytes() for file in Path("run").iterdir()}
+    for change, named in (("--epsilon 2", "--epsilon was 4.0"), ("--friends friends.csv", "--friends differs")):
+        status, _, said = fedsocial(f"{SIMULATE} {change}")
+        assert (status, named in said) == (2, True)
+    assert "already holds this run" in fedsocial(SIMULATE)[2]
+    assert {file: file.read_bytes() for file in Path("run").iterdir()} == before
+
+
+def test_a_config_file_gives_settings_and_flags_overrule_it(fedsocial):
+    Path("study.toml").write_text('epsilon = 1\nrounds = 9\nfriends = "friends.csv"\nshare-with-friends = true\n')
+    assert fedsocial(f"{SIMULATE} --config study.toml")[0] == 0
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert (summary["rounds"], round(summary["privacy"]["epsilon"], 1)) == (2, 1.0)
+
+
+def test_ids_come_back_exactly_in_any_locale(fedsocial):
+    names = ["007", "7", "NA", "1e5", "@ann", "李雷", "Zoë, Jr.", "12345678901234567890"]
+    pd.DataFrame({"user": names * 2, "item": names + names[1:] + names[:1], "rating": [1, 5] * 8}).to_csv("ratings.csv")
+    assert fedsocial(SIMULATE)[0] == 0
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run(
+        command("recommend", "run", "--format", "json"), capture_output=True, env=ascii_only, check=True
+    )
+    best = json.loads(done.stdout)
+    assert {row["user"] for row in best} == {row["item"] for row in best} == set(names)
+
+
+def test_help_needs_no_heavy_library():
+    code = f"""
+import contextlib, sys
+from fedsocial.cli import main
+for name in {list(COMMANDS)}:
+    with contextlib.suppress(SystemExit):
+        main([name, "--help"])
+assert not {{"numpy", "torch", "flwr", "duckdb"}} & set(sys.modules)"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout.count("usage: fedsocial") == len(COMMANDS)
+
+
+@needs_shared_data
+def test_filmtrust_is_predicted_better_than_by_each_client_alone(fedsocial):
+    assert fedsocial(f"simulate {SHARED_DATA}/filmtrust/ratings.txt --clients 20 --seed 0 --test 0.2 --out run")[0] == 0
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert summary["test"]["rmse"] < summary["alone"]["rmse"] < 0.85
+
+
+@pytest.mark.slow
+def test_the_demo_runs_from_a_wheel_outside_the_checkout_and_joining_wins(tmp_path):
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index", "--quiet"]
+    source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
+    subprocess.run([*pip, "--target", tmp_path / "installed", source], check=True)
+    shutil.rmtree(source)
+    for file in ("fedsocial/py.typed", "fedsocial/serving/page/index.html", "fedsocial/report/report.html"):
+        assert (tmp_path / "installed" / file).exists()
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "installed")}
+    done = subprocess.run(
+        command("demo", "--out", "demo"), cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("user,item,rank,score\n")
+    summaries = [json.loads((tmp_path / f"demo/client-{k}/summary.json").read_text()) for k in (1, 2, 3)]
+    assert sum(each["test"]["rmse"] for each in summaries) < 0.99 * sum(each["alone"]["rmse"] for each in summaries)
+    assert all(each["privacy"]["epsilon"] <= 4 and each["rounds"] >= 10 for each in summaries)
