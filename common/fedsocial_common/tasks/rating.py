@@ -24,7 +24,7 @@ Floats = NDArray[np.float64]
 
 _LEAST_COUNT, _LEAST_CLEARANCE = 1.0, 8.0
 _CLEAR, _MORE = 20, 0.55
-_EXACT = Descent(start=0.05, rate=0.05, weight_rate=0.005, momentum=0.8, penalty=18.0, weight_pull=10.0)
+_EXACT = Descent(start=0.05, rate=0.05, weight_rate=0.005, momentum=0.8, penalty=18.0, weight_pull=150.0)
 _NOISY = Descent(start=0.05, rate=0.2, weight_rate=0.04, momentum=0.3, penalty=1.0, weight_pull=10.0)
 
 
