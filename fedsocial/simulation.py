@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from flwr.app import Context, Message, RecordDict
@@ -93,13 +94,16 @@ Engine = Callable[[Federation, dict[str, Site]], dict[str, Ending]]  # runs the 
 
 def simulate_into(out: Path, scenario: Scenario, engine: Engine | None = None) -> Summary:
     """A finished run is left as it is. One that was cut short starts again."""
-    offered_task(scenario.charter)  # before the folder is claimed
     with RunFolder(out).held() as folder:
-        folder.claim(scenario.charter, scenario.inputs())
+        # A new folder is claimed only once there is a result, so that a mistake or a stop leaves it free.
+        claim = partial(folder.claim, scenario.charter, scenario.inputs())
+        if folder.description.exists():
+            claim()
         if folder.summary.exists():
             log.info("%s already holds this run.", out)
             return storage.read_json(folder.summary)
         result = simulate(scenario, engine)
+        claim()
         if result.outcomes:
             write_outcomes(folder.shared, result.outcomes, {})
         write_models(folder.models, result.models)
