@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsocial_common.errors import FedsocialError, InputError
-from fedsocial_common.ids import Ids, as_names
+from fedsocial_common.ids import Ids
 from fedsocial_common.tables import columns, limits
 from fedsocial_common.tables.columns import Schema
 from fedsocial_common.tables.sources import Batches, Connection, from_frame, from_relation, from_text
@@ -186,7 +186,10 @@ def _number_problems(
 
 def _coded(database: Connection, role: str) -> Ids:
     # DuckDB orders text by its UTF-8 bytes, which is the order of code points.
-    database.execute(f'CREATE TYPE "{role}s" AS ENUM (SELECT DISTINCT "{role}" FROM ids ORDER BY 1)')
-    ((names,),) = database.execute(f'SELECT enum_range(NULL::"{role}s")').fetchall()
-    codes = _column(database, f'SELECT enum_code("{role}"::"{role}s") FROM ids')
-    return Ids(as_names(names), codes.astype(np.int64))
+    database.execute(f'CREATE OR REPLACE TABLE names AS SELECT DISTINCT "{role}" AS name FROM ids ORDER BY 1')
+    # Nothing is deleted from either table, so a rowid is a position.
+    query = f'SELECT ids.rowid::INTEGER, names.rowid::INTEGER AS code FROM ids JOIN names ON "{role}" = names.name'
+    rows, found = database.execute(query).fetchnumpy().values()
+    codes = np.empty(len(rows), np.int64)
+    codes[rows] = found
+    return Ids(_column(database, "SELECT name FROM names"), codes)
