@@ -131,8 +131,12 @@ def test_leaving_out_what_is_not_there_is_refused(given):
 
 @needs_shared_data
 @pytest.mark.slow
-def test_the_published_error_is_reproduced_on_the_papers_own_split():
+def test_the_published_error_is_reproduced_on_the_papers_own_split(tmp_path):
     folder = SHARED_DATA / "filmtrust-fesog"
     given = {"friends": folder / "social.tsv", "valid": folder / "valid.tsv", "privacy": "paper", "seed": 0}
+    # The paper's server has a vector for every item, also for those that nobody has rated yet.
+    items = {item for part in ("train", "valid", "test") for item in np.loadtxt(folder / f"{part}.tsv", str)[:, 1]}
+    (tmp_path / "items.txt").write_text("\n".join(sorted(items)))
+    given["catalogue"] = tmp_path / "items.txt"
     summary = simulate(Scenario.read(folder / "train.tsv", folder / "test.tsv", given)).summary
     assert 2.0 <= summary["test"]["rmse"] <= 2.2
