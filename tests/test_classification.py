@@ -109,7 +109,9 @@ def test_leaving_out_users_far_from_any_label_changes_no_loss(form):
 
 
 def test_private_training_beats_the_clients_alone_and_needs_the_links():
-    whole, test = communities(users=3000)
+    whole, _ = communities(users=6000)
+    odd = np.arange(len(whole.rows.users)) % 2 == 1  # 2,500 test users, so that chance can't decide
+    whole, test = replace(whole, rows=whole.rows.take(~odd)), whole.rows.take(odd)
     linked = summary_of(whole, test, seed=0, clients=8, partition="community")
     unlinked = summary_of(replace(whole, links=Links.none()), test, seed=0, clients=1)
     assert linked["model"] == "geniepath"
