@@ -4,6 +4,7 @@ A user returns their gradient directly. pfl's federated averaging would copy the
 """
 
 import sys
+import warnings
 
 import torch
 from pfl.aggregate.simulate import SimulatedBackend
@@ -72,4 +73,5 @@ def measure(work):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "To copy construct from a tensor")
     torch.save(measure(Workload(**torch.load(sys.argv[1]))), sys.argv[2])

@@ -23,8 +23,9 @@ def adam(
     `floor` is added to the gradient's size. Set to a multiple of the noise, it keeps a parameter nearly still
     until its gradient stands clear of that noise, where plain Adam would walk at random at the full rate.
     """
-    mean = momentum * shared.get(f"{name}.mean", 0) + (1 - momentum) * gradient
-    square = _MEMORY * shared.get(f"{name}.square", 0) + (1 - _MEMORY) * gradient**2
+    single = gradient.astype(np.float32)  # as the state is kept
+    mean = momentum * shared.get(f"{name}.mean", 0) + (1 - momentum) * single
+    square = _MEMORY * shared.get(f"{name}.square", 0) + (1 - _MEMORY) * single**2
     size = np.sqrt(square / (1 - _MEMORY ** (step + 1))) + floor
     moved = shared[name] - rate * mean / (1 - momentum ** (step + 1)) / size
     return {

@@ -89,13 +89,13 @@ class Network:
 
 
 def _each_user(batch: Batch) -> Iterator[Batch]:
-    # `split` has one backward step for all its parts. Slices would each fill a tensor of the whole size.
+    # Each of these has one backward step for all its parts. Slices would each fill a tensor of the whole size.
     counts, nobody = batch.items.counts.tolist(), Segments.none(1)
     parts = (
-        batch.own.split(1),
-        batch.scale.split(1),
-        batch.item_vectors.split(counts),
-        batch.item_features.split(counts),
+        batch.own[:, None].unbind(),
+        batch.scale[:, None].unbind(),
+        batch.item_vectors.split_with_sizes(counts),
+        batch.item_features.split_with_sizes(counts),
     )
     for own, scale, vectors, features in zip(*parts, strict=True):
         items = Segments(torch.zeros(len(vectors), dtype=torch.int64), 1)

@@ -84,4 +84,4 @@ class FeSoG(Model):
             worth = friends / (friends + 2) * (_EVEN_AT / (batch.scale.square() + 1)) ** 2
             scores = scores + pad(worth.log()[:, None], (2, 0))
         gamma = scores.masked_fill(torch.stack(present, dim=1) == 0, -torch.inf).softmax(dim=1)
-        return reduce(torch.add, map(torch.mul, gamma.split(1, dim=1), sources))
+        return reduce(torch.add, map(torch.mul, gamma[..., None].unbind(1), sources))
