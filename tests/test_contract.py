@@ -46,7 +46,7 @@ def test_works_or_is_refused(model, task, mode, tmp_path):
     if reason := reason_to_refuse(model, task, mode):
         with pytest.raises(InputError, match=reason):
             simulate_into(out, scenario(whole, **given))
-        assert not out.exists()
+        assert not (out / "run.json").exists()  # the folder stays free for the corrected command
         return
 
     summary = simulate_into(out, scenario(whole, **given))
