@@ -44,10 +44,11 @@ class Population:
     def users(self) -> Names:
         return as_names(sorted(self.homes))
 
-    def typical_user(self) -> str:
-        """One to show first: among the first client's users, one with more items than nine in ten."""
+    def example_user(self) -> str:
+        """One to show first: a strict rater, whose best scores aren't all the top of the scale, with many items."""
         model = self.models[0]
-        return str(model.users[np.argsort(np.diff(model.history.indptr), kind="stable")[len(model.users) * 9 // 10]])
+        active = np.argsort(np.diff(model.history.indptr), kind="stable")[len(model.users) * 9 // 10 :]
+        return str(model.users[active[model.user_factors[active, 0].argmin()]])
 
     def predict(self, users: Ids, items: Ids) -> NDArray[np.float64]:
         scores, names = np.zeros(len(users)), items.texts()

@@ -18,6 +18,6 @@ def run(arguments: argparse.Namespace) -> None:
     with nullcontext(arguments.out) if arguments.out else tempfile.TemporaryDirectory() as folder:
         run_demo(Path(folder))
         finished = FinishedRun(Path(folder) / CLIENTS[0])
-        user = finished.population.typical_user()
+        user = finished.population.example_user()
         logging.getLogger("fedsocial").info("\nWhat %s recommends to %s:", CLIENTS[0], user)
         write_table(sys.stdout, finished.recommend([user], 5), "csv")

@@ -79,7 +79,7 @@ def http_api(folder: Path, titles: Mapping[str, str]) -> FastAPI:
     @app.get("/about")
     async def about() -> About:
         now = served()
-        example = now.users[0] if now.population.classifiers else now.population.typical_user()
+        example = now.users[0] if now.population.classifiers else now.population.example_user()
         words = in_words(now.run.summary).splitlines()
         return About(task=now.run.summary["task"], users=len(now.users), example_user=example, summary=words)
 

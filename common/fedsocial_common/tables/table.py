@@ -188,7 +188,7 @@ def _coded(database: Connection, role: str) -> Ids:
     # DuckDB orders text by its UTF-8 bytes, which is the order of code points.
     database.execute(f'CREATE OR REPLACE TABLE names AS SELECT DISTINCT "{role}" AS name FROM ids ORDER BY 1')
     # Nothing is deleted from either table, so a rowid is a position.
-    query = f'SELECT ids.rowid::INTEGER, names.rowid::INTEGER AS code FROM ids JOIN names ON "{role}" = names.name'
+    query = f'SELECT ids.rowid::INTEGER, names.rowid::INTEGER AS code FROM ids JOIN names ON ids."{role}" = names.name'
     rows, found = database.execute(query).fetchnumpy().values()
     codes = np.empty(len(rows), np.int64)
     codes[rows] = found
