@@ -45,9 +45,10 @@ class Population:
         return as_names(sorted(self.homes))
 
     def example_user(self) -> str:
-        """One to show first: a strict rater, whose best scores aren't all the top of the scale, with many items."""
+        """One to show first: a strict rater, whose best scores aren't all the top of the scale, with items and friends."""
         model = self.models[0]
-        active = np.argsort(np.diff(model.history.indptr), kind="stable")[len(model.users) * 9 // 10 :]
+        friends = np.bincount(model.grounds.naming, minlength=len(model.users)) if model.grounds else 0
+        active = np.argsort(np.sqrt(np.diff(model.history.indptr)) * (1 + friends))[len(model.users) * 19 // 20 :]
         return str(model.users[active[model.user_factors[active, 0].argmin()]])
 
     def predict(self, users: Ids, items: Ids) -> NDArray[np.float64]:

@@ -23,13 +23,16 @@ class Grounds:
     named: Positions
     visitors: Names
     visitor_vectors: NDArray[np.float32]
+    weighed_on: int  # how many rows the client had when the weights and choices were settled
+    choices: NDArray[np.float32] = field(default_factory=_nothing)  # what the held-out rows decided
     first_column: int = 0  # where a user's embedding, times `strength`, enters their factors
     strength: float = 0.0
     values: NDArray[np.float32] = field(default_factory=_nothing)  # what the network saw of each row of the history
     echo: NDArray[np.float32] = field(default_factory=_nothing)  # the last factors are this times the items' sum
 
     def stored(self) -> tuple[Arrays, dict[str, Any]]:
-        plain = {"visitors": self.visitors.tolist(), "first_column": self.first_column, "strength": self.strength}
+        plain = {name: getattr(self, name) for name in ("weighed_on", "first_column", "strength")}
+        plain["visitors"] = self.visitors.tolist()
         return {each.name: getattr(self, each.name) for each in fields(self) if each.name not in plain}, plain
 
     @classmethod

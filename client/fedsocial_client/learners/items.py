@@ -4,6 +4,7 @@ import logging
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +16,9 @@ from fedsocial_client.batches import Circle, Halves, batch_of
 from fedsocial_client.graph import Friendships, Graph, Rows
 from fedsocial_client.grounds import Grounds
 from fedsocial_client.holdings import Holdings
-from fedsocial_client.learners.base import Learner, Visitors
+from fedsocial_client.learners.base import Learner, Outcome, Personal, Visitors
+from fedsocial_client.predictors import Predictor
+from fedsocial_client.recommender import Recommender
 from fedsocial_common.ids import Positions, positions
 from fedsocial_common.models.base import Network
 from fedsocial_common.models.batch import Batch, Segments, squares
@@ -33,6 +36,7 @@ T = TypeVar("T", bound=ItemTask)
 STRETCH = 1e4
 WEIGHTS_PART, WEIGHTS_LEAST = 0.2, 10.0
 _HIDING_NOISE = 1.0
+_DRIFT = 0.2
 _TUNING_STEPS, _TUNING_RATE, _TUNING_FLOOR, _TUNING_ROWS = 8, 0.03, 3.0, 200_000
 
 
@@ -96,12 +100,12 @@ class ItemLearner(Learner[T]):
         order = np.argsort(user, kind="stable")
         return Circle(Friendships(user[order], friend[order]), visitors.vectors)
 
-    def social_network(self, rows: Rows, shared: Arrays, circle: Circle) -> tuple[Network, Tensor]:
-        """The whole model. If the federation left friends out, it is trained a little further here, with them."""
+    def social_weights(self, rows: Rows, shared: Arrays, circle: Circle) -> NDArray[np.float32]:
+        """Of the whole model. If the federation left friends out, it is trained a little further here, with them."""
         self._training = None  # the rounds are over
         network, start = self.task.network.with_friends(shared["weights"])
         if not (self.task.settings.private and len(circle.friendships) and len(rows) and network.size):
-            return network, torch.tensor(start)
+            return start
         if len(rows) > _TUNING_ROWS:
             rows, circle = _first_users(rows, circle, int(rows.user[_TUNING_ROWS]) + 1)
         traits, state = self.task.traits(shared), {"weights": start}
@@ -111,17 +115,39 @@ class ItemLearner(Learner[T]):
             loss, _ = self.objective(network, weights, halves, traits, vectors, shared, circle)
             gradient = np.nan_to_num(gradients_of(loss, weights)[0].double().numpy(force=True), posinf=0, neginf=0)
             state = adam(state, "weights", gradient, rate=_TUNING_RATE, step=step, floor=_TUNING_FLOOR)
-        return network, torch.tensor(state["weights"])
+        return state["weights"]
 
-    def grounds(self, weights: Tensor, circle: Circle, visitors: Visitors) -> Grounds:
+    @abstractmethod
+    def fitted(self, outcome: Outcome, circle: Circle, grounds: Grounds) -> Personal:
+        """The personal stage, once the network's weights are settled. It keeps any `choices` that `grounds` has."""
+
+    def personalise(self, outcome: Outcome) -> Personal:
+        shared, circle = outcome.shared, self.circle(outcome.visitors)
+        weights = self.social_weights(listed(self.valued(self.public_fit, shared), shared), shared, circle)
+        return self.fitted(outcome, circle, self._grounds(weights, circle, outcome.visitors))
+
+    def refit(self, outcome: Outcome, earlier: Predictor) -> Predictor:
+        """While the rows are about as many as before, what held-out rows decided then still holds."""
+        settled = earlier.grounds if isinstance(earlier, Recommender) else None
+        given_valid = self.graph.fit is self.graph.rows
+        if not settled or given_valid or abs(len(self.graph.rows) - settled.weighed_on) > _DRIFT * settled.weighed_on:
+            return super().refit(outcome, earlier)
+        circle = self.circle(outcome.visitors)
+        grounds = self._grounds(settled.weights, circle, outcome.visitors)
+        return self.fitted(
+            outcome, circle, replace(grounds, weighed_on=settled.weighed_on, choices=settled.choices)
+        ).model
+
+    def _grounds(self, weights: NDArray[np.float32], circle: Circle, visitors: Visitors) -> Grounds:
         links = circle.friendships
-        return Grounds(weights.numpy(force=True), links.user, links.friend, visitors.friends, visitors.vectors)
+        return Grounds(weights, links.user, links.friend, visitors.friends, visitors.vectors, len(self.graph.rows))
 
     def embeddings(
-        self, network: Network, weights: Tensor, rows: Rows, shared: Arrays, circle: Circle
+        self, weights: NDArray[np.float32], rows: Rows, shared: Arrays, circle: Circle
     ) -> NDArray[np.float64]:
         """[users + 1, width]. The last is for a user unheard of."""
-        embeddings = network.embed(weights, self.batch(rows, shared, circle))[: rows.users].numpy(force=True)
+        network, batch = Network(self.task.network.model, social=True), self.batch(rows, shared, circle)
+        embeddings = network.embed(torch.tensor(weights), batch)[: rows.users].numpy(force=True)
         return np.pad(np.nan_to_num(embeddings, posinf=0, neginf=0), ((0, 1), (0, 0))).astype(np.float64)
 
     def _each_users_gradient(self, rows: Rows, traits: NDArray[np.float32], shared: Arrays, salt: int) -> Contributions:

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedsocial_client.batches import Halves
+from fedsocial_client.batches import Circle, Halves
 from fedsocial_client.graph import Floats, Rows
+from fedsocial_client.grounds import Grounds
 from fedsocial_client.holdings import Holdings
 from fedsocial_client.learners.base import Outcome, Personal
 from fedsocial_client.learners.items import ItemLearner, listed
@@ -42,19 +43,14 @@ class RankingLearner(ItemLearner[Ranking]):
         both = h.detach().view(2, halves.users, -1).transpose(0, 1) if self.task.settings.private else h.detach()[None]
         return loss, gram_scale(every) * (both.mT @ both[..., 1:]).flatten(1)
 
-    def personalise(self, outcome: Outcome) -> Personal:
-        shared, circle = outcome.shared, self.circle(outcome.visitors)
-
-        def attended_rows(rows: Rows) -> Rows:
-            return listed(self.valued(self.graph.public(rows), shared), shared)
-
-        network, weights = self.social_network(attended_rows(self.graph.fit), shared, circle)
+    def fitted(self, outcome: Outcome, circle: Circle, grounds: Grounds) -> Personal:
+        shared = outcome.shared
 
         def embed(rows: Rows) -> Floats:
-            return self.embeddings(network, weights, attended_rows(rows), shared, circle)
+            attended = listed(self.valued(self.graph.public(rows), shared), shared)
+            return self.embeddings(grounds.weights, attended, shared, circle)
 
-        federated = Federated(shared, embed, self.grounds(weights, circle, outcome.visitors))
-        return personal_ranking(self.graph, self.friendships, self.task, federated)
+        return personal_ranking(self.graph, self.friendships, self.task, Federated(shared, embed, grounds))
 
     def alone(self) -> Personal:
         return personal_ranking(self.graph, self.friendships, self.task, None)

@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedsocial_client.batches import Halves
+from fedsocial_client.batches import Circle, Halves
 from fedsocial_client.graph import Floats, Rows
+from fedsocial_client.grounds import Grounds
 from fedsocial_client.holdings import Holdings, Observed
 from fedsocial_client.learners.base import Outcome, Personal
 from fedsocial_client.learners.items import ItemLearner, listed
@@ -65,9 +66,8 @@ class RatingLearner(ItemLearner[Rating]):
         evidence, gain = (np.bincount(place, term, len(items)).astype(np.float32) for term in terms)
         return {"items": items, "evidence": evidence, "gain": gain}
 
-    def personalise(self, outcome: Outcome) -> Personal:
-        shared, circle, graph = outcome.shared, self.circle(outcome.visitors), self.graph
-        network, weights = self.social_network(listed(self.valued(self.public_fit, shared), shared), shared, circle)
+    def fitted(self, outcome: Outcome, circle: Circle, grounds: Grounds) -> Personal:
+        shared, graph = outcome.shared, self.graph
         chosen, known = np.flatnonzero(shared["listed"]), graph.catalogued >= 0
 
         def targets(given: Arrays) -> NDArray[np.float32]:
@@ -81,13 +81,13 @@ class RatingLearner(ItemLearner[Rating]):
             local = shared | {"bias": shared["bias"].copy()}
             local["bias"][graph.catalogued[known]] = baseline.items[known, 1]
             items = targets(local)[graph.catalogued].astype(np.float64)
-            attended = self.embeddings(network, weights, listed(graph.public(residuals), local), local, circle)
+            attended = self.embeddings(grounds.weights, listed(graph.public(residuals), local), local, circle)
             return [
                 Part(attended, items, start=0.5 if self.task.settings.private else 0.8),
                 _user_vectors(residuals, items),
             ]
 
-        federated = Federated(outcome, targets(shared), parts, self.grounds(weights, circle, outcome.visitors))
+        federated = Federated(outcome, targets(shared), parts, grounds)
         return personal_ratings(graph, self.friendships, self.task, federated)
 
     def alone(self) -> Personal:

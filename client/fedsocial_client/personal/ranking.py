@@ -79,18 +79,25 @@ class Sources:
 def personal_ranking(graph: Graph, friendships: Friendships, task: Ranking, federated: Federated | None) -> Personal:
     """With nothing `federated`, this is the client alone: the other sources, from its own rows."""
     table = _table(task, federated)
-    sources = _sources(graph, graph.fit, friendships, table, federated)
-    # The more items the sums could tell from noise, the more the shared model knows that this client doesn't.
-    known = listed_items(federated.shared) if federated else 0
-    expected = float(np.log((len(graph.users) + 1) / (known + 0.01)))
-    # Noisy histories are served best by a few directions, and a client with enough users can tell if its are.
-    widths = [_WIDTHS[1], *(width for width in _NARROWER if width * _USERS_A_DIRECTION <= len(graph.users))]
-    tried = {width: _weigh(sources.narrowed(width), graph.held, expected) for width in widths}
-    width = max(tried, key=lambda width: tried[width][1]["ndcg"])
-    odds, tally = tried[width]
+    choices, tally = federated.grounds.choices if federated else (), Tally()
+    if not len(choices):
+        sources = _sources(graph, graph.fit, friendships, table, federated)
+        choices, tally = _choose(sources, graph.held, listed_items(federated.shared) if federated else 0)
     if graph.fit is not graph.rows:
         sources = _sources(graph, graph.rows, friendships, table, federated)
-    return Personal(sources.narrowed(width).weighed(_mix(odds)), tally)
+    model = sources.narrowed(int(choices[0])).weighed(_mix(float(choices[1])))
+    return Personal(replace(model, grounds=model.grounds and replace(model.grounds, choices=np.array(choices))), tally)
+
+
+def _choose(sources: Sources, held: Rows, listed: int) -> tuple[NDArray[np.float32], Tally]:
+    """The width of the local factors and their odds against the shared model, with the held-out score."""
+    # The more items the sums could tell from noise, the more the shared model knows that this client doesn't.
+    expected = float(np.log((held.users + 1) / (listed + 0.01)))
+    # Noisy histories are served best by a few directions, and a client with enough users can tell if its are.
+    widths = [_WIDTHS[1], *(width for width in _NARROWER if width * _USERS_A_DIRECTION <= held.users)]
+    tried = {width: _weigh(sources.narrowed(width), held, expected) for width in widths}
+    width = max(tried, key=lambda width: tried[width][1]["ndcg"])
+    return np.array([width, tried[width][0]], np.float32), tried[width][1]
 
 
 def _table(task: Ranking, federated: Federated | None) -> ItemTable:

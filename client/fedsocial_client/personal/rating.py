@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fedsocial_client.graph import Floats, Friendships, Graph, Rows
 from fedsocial_client.grounds import Grounds
 from fedsocial_client.learners.base import Outcome, Personal
-from fedsocial_client.metrics import rating_tally
+from fedsocial_client.metrics import Tally, rating_tally
 from fedsocial_client.personal.baseline import Baseline, fit_baseline
 from fedsocial_client.personal.biases import Prior
 from fedsocial_client.personal.factors import choice_factors, local_factors, matrix, weigh
@@ -64,16 +64,11 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
         own = [Part(np.pad(u, ((0, 1), (0, 0))), i, start) for (u, i), start in zip(local, starts, strict=True)]
         return Part(baseline.users, baseline.items, start=1.0), [*shared, *own], baseline.errors
 
-    base, parts, errors = fit(graph.fit)
-    held, start = graph.held, np.array([part.start for part in parts])
-    extras, left = np.stack([part.on(held) for part in parts], axis=1), (held.value - mean) / deviation - base.on(held)
-    # Each half of the held-out rows is scored with weights from the other half.
-    half, added = lottery(held.key, 0) < 0.5, np.zeros(len(held))
-    for side in (half, ~half):
-        added[side] = extras[side] @ weigh(extras[~side], left[~side], start)
-    tally = rating_tally(np.clip(mean + deviation * (base.on(held) + added), task.low, task.high), held.value)
-
-    weights = weigh(extras, left, start)
+    weights, tally = federated.grounds.choices if federated else (), Tally()
+    if not len(weights):
+        base, parts, errors = fit(graph.fit)
+        weights, predicted = _weigh(base, parts, graph.held.valued((graph.held.value - mean) / deviation))
+        tally = rating_tally(np.clip(mean + deviation * predicted, task.low, task.high), graph.held.value)
     if graph.fit is not graph.rows:
         base, parts, errors = fit(graph.rows)
     # The shared parts have the same items, so their users add up.
@@ -83,6 +78,7 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
     items = np.hstack([base.items, *(part.items for part in parts[:own][:1] + parts[own:])])
     grounds = federated and replace(
         federated.grounds,
+        choices=np.array(weights, np.float32),
         first_column=base.items.shape[1],
         strength=float(deviation * weights[0]),
         values=errors.astype(np.float32),
@@ -100,6 +96,16 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
         grounds=grounds,
     )
     return Personal(model, tally)
+
+
+def _weigh(base: Part, parts: list[Part], held: Rows) -> tuple[Floats, Floats]:
+    """The parts' weights, and fair predictions of the held-out rows: each half with weights from the other."""
+    start, predicted = np.array([part.start for part in parts]), base.on(held)
+    extras, left = np.stack([part.on(held) for part in parts], axis=1), held.value - predicted
+    half = lottery(held.key, 0) < 0.5
+    for side in (half, ~half):
+        predicted[side] += extras[side] @ weigh(extras[~side], left[~side], start)
+    return weigh(extras, left, start), predicted
 
 
 def _own_moments(rows: Rows, task: Rating) -> tuple[float, float]:
