@@ -45,7 +45,7 @@ class Population:
         return as_names(sorted(self.homes))
 
     def example_user(self) -> str:
-        """One to show first: a strict rater, whose best scores aren't all the top of the scale, with items and friends."""
+        """One to show first: with items and friends, and strict, so that not every score is the top of the scale."""
         model = self.models[0]
         friends = np.bincount(model.grounds.naming, minlength=len(model.users)) if model.grounds else 0
         active = np.argsort(np.sqrt(np.diff(model.history.indptr)) * (1 + friends))[len(model.users) * 19 // 20 :]

@@ -4,7 +4,6 @@ import logging
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
