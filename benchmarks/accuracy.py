@@ -17,9 +17,10 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from benchmarks import centralised, labelled_graphs, paper
+from benchmarks import labelled_graphs, paper
+from benchmarks.data.misleading import misleading_ratings
 from benchmarks.markdown import chosen_tables, print_table
-from benchmarks.misleading import misleading_ratings
+from benchmarks.peers import centralised
 from fedsocial import inputs
 from fedsocial.evaluation import read_test
 from fedsocial.generated import social_ratings

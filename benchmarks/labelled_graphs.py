@@ -11,8 +11,8 @@ from statistics import fmean, median
 
 import torch
 
-from benchmarks.geometric import GeometricGeniePath, edges_of, gat_score, marks_of
-from benchmarks.planted_labels import communities, second_hop
+from benchmarks.data.planted_labels import communities, second_hop
+from benchmarks.peers.geometric import GeometricGeniePath, edges_of, gat_score, marks_of
 from fedsocial import inputs
 from fedsocial.simulation import Scenario, simulate
 from fedsocial_client.holdings import Holdings

@@ -12,9 +12,9 @@ from typing import Any
 import pandas as pd
 
 from fedsocial import updating
+from fedsocial.answering.explaining import Explanations, as_table
+from fedsocial.answering.runs import FinishedRun
 from fedsocial.deployment import run_client
-from fedsocial.explaining import Explanations, as_table
-from fedsocial.runs import FinishedRun
 from fedsocial.simulation import Scenario, simulate_into
 from fedsocial_common.errors import InputError
 from fedsocial_common.settings import SIMULATION_GROUPS, DataFiles, Limits, Sharing, Waiting, refuse_unknown

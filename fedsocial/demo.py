@@ -8,9 +8,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from fedsocial.answering.runs import FinishedRun
 from fedsocial.generated import SCALE, social_ratings
 from fedsocial.partition import write_split
-from fedsocial.runs import FinishedRun
 from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.kits import provision
 from fedsocial_common.settings import Simulation

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
+from fedsocial.answering.population import Population
 from fedsocial.inputs import Given
-from fedsocial.population import Population
 from fedsocial_client.holdings import Holdings, Observed, read_rows, require_comparable
 from fedsocial_client.metrics import K, label_tally, ranking_tally, rating_tally, scores
 from fedsocial_common import tables

@@ -11,12 +11,12 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
 from fedsocial import inputs
+from fedsocial.answering.population import Population
+from fedsocial.engines.local_grid import LocalGrid
 from fedsocial.evaluation import evaluate, read_test
-from fedsocial.local_grid import LocalGrid
 from fedsocial.paper.protocol import refuse_unpublished
 from fedsocial.paper.training import train_as_published
 from fedsocial.partition import divide
-from fedsocial.population import Population
 from fedsocial_client.app import answer, client_app
 from fedsocial_client.guard import Guard, Simulated
 from fedsocial_client.holdings import Holdings, Observed, fingerprint

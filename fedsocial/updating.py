@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from fedsocial import inputs
+from fedsocial.answering.runs import FinishedRun
 from fedsocial.partition import deal
-from fedsocial.runs import FinishedRun
 from fedsocial_client.holdings import Holdings
 from fedsocial_client.learners.registry import learner_for
 from fedsocial_client.outcomes import read_outcomes, write_outcomes

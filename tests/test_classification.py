@@ -12,11 +12,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.data.planted_labels import communities, second_hop
 from benchmarks.labelled_graphs import summary_of
-from benchmarks.planted_labels import communities, second_hop
 from fedsocial import inputs
+from fedsocial.answering.runs import FinishedRun
 from fedsocial.partition import write_holdings, write_split
-from fedsocial.runs import FinishedRun
 from fedsocial.simulation import Scenario, simulate_into
 from fedsocial_client.holdings import Holdings
 from fedsocial_client.learners.base import Outcome, Visitors

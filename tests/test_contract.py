@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.planted_labels import communities
-from fedsocial.runs import FinishedRun
+from benchmarks.data.planted_labels import communities
+from fedsocial.answering.runs import FinishedRun
 from fedsocial.simulation import simulate_into
 from fedsocial_common.errors import InputError
 from fedsocial_common.models.registry import MODELS

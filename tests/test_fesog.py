@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.one_by_one import embed_one
+from benchmarks.peers.one_by_one import embed_one
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments
 from fedsocial_common.models.registry import build
 from fedsocial_common.privacy.clipping import Contributions

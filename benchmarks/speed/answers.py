@@ -13,9 +13,9 @@ import numpy as np
 import scipy.sparse
 
 from benchmarks.speed.processes import fedsocial, files_of
-from fedsocial.local_grid import LocalGrid
+from fedsocial.answering.runs import FinishedRun
+from fedsocial.engines.local_grid import LocalGrid
 from fedsocial.partition import divide
-from fedsocial.runs import FinishedRun
 from fedsocial.simulation import Scenario, federate, simulated_sites
 from fedsocial_common.flower import message_to_bytes
 from fedsocial_common.ids import Ids

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.functional import leaky_relu, normalize
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.one_by_one import SHARPNESS
+from benchmarks.peers.one_by_one import SHARPNESS
 from benchmarks.speed.workload import NOISE, timed
 
 # All modes but `ghost` give each user a copy of the table, which past this size is far slower.

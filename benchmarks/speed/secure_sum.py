@@ -9,7 +9,7 @@ import numpy as np
 from flwr.app import Message
 
 from benchmarks.speed.workload import timed
-from fedsocial.local_grid import LocalGrid
+from fedsocial.engines.local_grid import LocalGrid
 from fedsocial_common import messages
 from fedsocial_common.flower import message_from_bytes, message_to_bytes
 from fedsocial_common.privacy import noise

@@ -10,7 +10,7 @@ from flwr.app import Message, RecordDict
 from flwr.clientapp import ClientApp
 from scipy.special import ndtri
 
-from fedsocial.local_grid import LocalGrid
+from fedsocial.engines.local_grid import LocalGrid
 from fedsocial.simulation import federate, simulated_sites
 from fedsocial_client.graph import Floats
 from fedsocial_client.holdings import Holdings

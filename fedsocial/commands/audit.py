@@ -3,7 +3,7 @@ import logging
 import sys
 from functools import partial
 
-from fedsocial import flags
+from fedsocial.commands import flags
 from fedsocial.sweep.on_cores import add_workers, map_on_cores
 from fedsocial_common.settings import SIMULATION_GROUPS
 

@@ -2,7 +2,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from fedsocial import flags
+from fedsocial.commands import flags
 from fedsocial_common.errors import InputError
 from fedsocial_common.settings import DataFiles, Expected, Limits, Sharing, Waiting
 

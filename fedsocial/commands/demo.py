@@ -11,8 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from fedsocial.answering.runs import FinishedRun
     from fedsocial.demo import CLIENTS, run_demo
-    from fedsocial.runs import FinishedRun
     from fedsocial_common.tables import write_table
 
     with nullcontext(arguments.out) if arguments.out else tempfile.TemporaryDirectory() as folder:

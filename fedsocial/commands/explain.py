@@ -2,7 +2,7 @@ import argparse
 import logging
 import sys
 
-from fedsocial import flags
+from fedsocial.commands import flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,8 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from fedsocial.explaining import Explanations, as_table
-    from fedsocial.runs import FinishedRun
+    from fedsocial.answering.explaining import Explanations, as_table
+    from fedsocial.answering.runs import FinishedRun
     from fedsocial_common.tables import write_table
 
     explanation = Explanations(FinishedRun(arguments.folder)).of(arguments.user, arguments.item)

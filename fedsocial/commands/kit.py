@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from fedsocial import flags
+from fedsocial.commands import flags
 from fedsocial_common.settings import Limits
 
 _ACTIONS = {

@@ -1,7 +1,7 @@
 import argparse
 import logging
 
-from fedsocial import flags
+from fedsocial.commands import flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 import argparse
 import sys
 
-from fedsocial import flags
+from fedsocial.commands import flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from fedsocial.runs import FinishedRun
+    from fedsocial.answering.runs import FinishedRun
     from fedsocial_common.tables import write_table
 
     write_table(sys.stdout, FinishedRun(arguments.folder).recommend(arguments.user, arguments.k), arguments.format)

@@ -2,7 +2,7 @@ import argparse
 from contextlib import suppress
 from pathlib import Path
 
-from fedsocial import flags
+from fedsocial.commands import flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

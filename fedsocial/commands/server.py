@@ -2,7 +2,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from fedsocial import flags
+from fedsocial.commands import flags
 from fedsocial_common.settings import Pacing, PublicFiles, Training, Waiting
 
 

@@ -2,7 +2,7 @@ import argparse
 import sys
 from functools import partial
 
-from fedsocial import flags
+from fedsocial.commands import flags
 from fedsocial_common.errors import InputError
 from fedsocial_common.settings import SIMULATION_GROUPS
 
@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.ray is not None:
         if given.get("privacy") == "paper":
             raise InputError("--privacy paper runs in one process. Leave out --ray, or use `fedsocial sweep --ray`.")
-        from fedsocial.ray_engine import run_on_ray
+        from fedsocial.engines.ray_engine import run_on_ray
 
         engine = partial(run_on_ray, address=arguments.ray or None)
     summary = simulate_into(arguments.out, Scenario.read(arguments.data, arguments.test, given), engine)

@@ -1,7 +1,7 @@
 import argparse
 import logging
 
-from fedsocial import flags
+from fedsocial.commands import flags
 from fedsocial_common.settings import DataFiles, Simulation
 
 

@@ -3,7 +3,7 @@ import logging
 import sys
 from functools import partial
 
-from fedsocial import flags
+from fedsocial.commands import flags
 from fedsocial.sweep.grid import read_varied
 from fedsocial.sweep.on_cores import add_workers, map_on_cores
 from fedsocial_common.settings import SIMULATION_GROUPS
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     spread: Spread = partial(map_on_cores, workers=arguments.workers)
     if arguments.ray is not None:
-        from fedsocial.on_ray import map_on_ray
+        from fedsocial.engines.on_ray import map_on_ray
 
         spread = partial(map_on_ray, address=arguments.ray or None)
     sweep = Sweep.read(arguments.data, arguments.test, given, varied, arguments.repeats)

@@ -1,6 +1,6 @@
 import argparse
 
-from fedsocial import flags
+from fedsocial.commands import flags
 from fedsocial_common.settings import DataFiles
 
 

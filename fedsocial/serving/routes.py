@@ -14,9 +14,9 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
-from fedsocial.explaining import Explanations
-from fedsocial.population import Table
-from fedsocial.runs import FinishedRun
+from fedsocial.answering.explaining import Explanations
+from fedsocial.answering.population import Table
+from fedsocial.answering.runs import FinishedRun
 from fedsocial.serving.answers import About, Id, Label, Named, Newcomer, Prediction, Question, Recommendation, Why
 from fedsocial_client.explanation import Explanation
 from fedsocial_common.errors import InputError

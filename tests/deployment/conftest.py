@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.lab import Lab
+from benchmarks.faults.lab import Lab
 
 
 @pytest.fixture

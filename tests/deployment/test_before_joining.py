@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from benchmarks.lab import until
+from benchmarks.faults.lab import until
 from fedsocial_common.errors import InputError
 from fedsocial_common.kits import renew
 from fedsocial_common.settings import Limits, Training, flag

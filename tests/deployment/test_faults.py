@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.faults import UNSHARE
-from benchmarks.lab import until
-from benchmarks.wiretap import MALFORMED, Wiretap, Witness, opened, twice
+from benchmarks.faults.__main__ import UNSHARE
+from benchmarks.faults.lab import until
+from benchmarks.faults.wiretap import MALFORMED, Wiretap, Witness, opened, twice
 from fedsocial import inputs
 from fedsocial.simulation import federate, simulated_sites
 from fedsocial_client.holdings import Holdings

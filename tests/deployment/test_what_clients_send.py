@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, Message, RecordDict
 
-from benchmarks.wiretap import Wiretap, opened, with_content
+from benchmarks.faults.wiretap import Wiretap, opened, with_content
 from fedsocial import inputs
 from fedsocial.deployment import open_site
-from fedsocial.local_grid import LocalGrid
+from fedsocial.engines.local_grid import LocalGrid
 from fedsocial_client.app import answer
 from fedsocial_common import messages
 from fedsocial_common.errors import FedsocialError

@@ -13,7 +13,7 @@ from fedsocial.audit.scoring import score
 from fedsocial.audit.sums import ISOLATED, KNOWN, WHOLE, Replica
 from fedsocial.audit.targets import draw_targets, left_out
 from fedsocial.audit.trials import run_trial
-from fedsocial.local_grid import LocalGrid
+from fedsocial.engines.local_grid import LocalGrid
 from fedsocial.partition import divide
 from fedsocial.simulation import offered_task
 from fedsocial_common import messages

@@ -15,7 +15,7 @@ from flwr.app import Context, Message, RecordDict
 from benchmarks.superlink import APP, flwr_run, stock_runtime
 from fedsocial import flower_app, inputs
 from fedsocial.cli import main
-from fedsocial.local_grid import LocalGrid
+from fedsocial.engines.local_grid import LocalGrid
 from fedsocial.partition import write_split
 from fedsocial.simulation import federate, simulated_sites
 from fedsocial_client import site

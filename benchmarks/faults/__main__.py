@@ -19,12 +19,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.lab import Lab, until
-from benchmarks.ordeal import FAULTS, Ordeal
-from benchmarks.wiretap import Wiretap
+from benchmarks.faults.lab import Lab, until
+from benchmarks.faults.ordeal import FAULTS, Ordeal
+from benchmarks.faults.wiretap import Wiretap
+from fedsocial.answering.population import Population
 from fedsocial.deployment import run_client
 from fedsocial.evaluation import evaluate
-from fedsocial.population import Population
 from fedsocial_client.holdings import Holdings
 from fedsocial_client.predictors import read_models
 from fedsocial_common import tables

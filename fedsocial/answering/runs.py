@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedsocial.population import Population, Table
+from fedsocial.answering.population import Population, Table
 from fedsocial_client.predictors import read_models
 from fedsocial_common import storage, tables
 from fedsocial_common.errors import InputError

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fedsocial.population import Table
-from fedsocial.runs import FinishedRun
+from fedsocial.answering.population import Table
+from fedsocial.answering.runs import FinishedRun
 from fedsocial_client.explanation import Explainer, Explanation
 from fedsocial_client.holdings import Holdings
 from fedsocial_client.learners.base import Outcome

@@ -14,7 +14,7 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.serverapp import Grid
 from flwr.simulation import run_simulation
 
-from fedsocial import on_ray
+from fedsocial.engines import on_ray
 from fedsocial.simulation import FITTING, Ending, ending
 from fedsocial_client.app import answer, client_app
 from fedsocial_client.site import Site

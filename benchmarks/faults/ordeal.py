@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.lab import until
-from benchmarks.wiretap import MALFORMED, Witness, twice
+from benchmarks.faults.lab import until
+from benchmarks.faults.wiretap import MALFORMED, Witness, twice
 from fedsocial_common import storage
 
 ROUNDS, ROUND_TIMEOUT = 40, 1.0

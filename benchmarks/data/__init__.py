@@ -1,0 +1,1 @@
+"""Generated data in which a known structure is planted."""

@@ -1,0 +1,1 @@
+"""Real processes under faults. The tests use its lab and wiretap too."""
