@@ -3,6 +3,7 @@
 import dp_accounting
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -36,9 +37,11 @@ def test_small_noise_has_the_discrete_gaussians_probabilities(deviation):
     assert stats.chisquare(seen, chances * seen.sum() / chances.sum()).pvalue > 1e-3
 
 
-def test_large_noise_is_normal_down_to_its_last_bits():
-    draws = noise.discrete_gaussian(5.0 * UNIT, 200_000, noise.generator((2,)))
-    assert stats.kstest(draws / (5.0 * UNIT), "norm").pvalue > 1e-3
+@pytest.mark.parametrize("asked", [5.0, 1e3, 1e6, 3e8, 1e9])
+def test_large_noise_is_normal_down_to_its_last_bits(asked):
+    """Up to the most that a server may ask for, which costs next to nothing."""
+    draws = noise.discrete_gaussian(asked * UNIT, 200_000, noise.generator((2,)))
+    assert stats.kstest(draws / (asked * UNIT), "norm").pvalue > 1e-3
     assert stats.chisquare(np.bincount(draws % 256)).pvalue > 1e-3
 
 
@@ -53,6 +56,13 @@ def test_the_clients_who_are_not_colluding_add_the_stated_variance(group, collud
 def test_unseeded_noise_never_repeats():
     first, second = (noise.discrete_gaussian(1e6, 8, noise.generator()) for _ in range(2))
     assert not np.array_equal(first, second)
+
+
+def test_unseeded_noise_comes_from_aes_with_the_whole_secret_key(monkeypatch):
+    monkeypatch.setattr(noise.secrets, "randbits", lambda bits: 2**bits - 12345)
+    aes = Cipher(algorithms.AES((2**128 - 12345).to_bytes(16, "little")), modes.ECB()).encryptor()
+    counters = b"".join(number.to_bytes(16, "little") for number in range(100))
+    assert noise.generator().bit_generator.random_raw(200).tobytes() == aes.update(counters)
 
 
 def test_masks_cancel_only_when_all_were_told_the_same():

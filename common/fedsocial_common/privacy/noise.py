@@ -10,6 +10,8 @@ from randomgen import AESCounter
 # From here up, a sum of n shares costs what one Gaussian would, but for a term below n * 1e-67 for each number
 # released (their Proposition 13).
 MIN_DEVIATION = 4.0
+# Doubles are too coarse to give wider noise even last bits, through which a sum would show. Narrower noise covers them.
+_WIDEST_EVEN, _NARROWER = 2.0**30, 2.0**-16
 
 
 def generator(seed: tuple[int, ...] | None = None) -> np.random.Generator:
@@ -39,4 +41,6 @@ def discrete_gaussian(deviation: float, size: int, source: np.random.Generator) 
         accepted = np.compress(kept, length * (1.0 - 2.0 * negative))[: size - filled]
         draws[filled : filled + len(accepted)] = accepted
         filled += len(accepted)
+    if deviation > _WIDEST_EVEN:
+        draws += discrete_gaussian(deviation * _NARROWER, size, source)
     return draws
