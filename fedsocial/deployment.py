@@ -63,7 +63,8 @@ def open_site(kit: Kit, data: tables.Source, folder: RunFolder | None, given: in
         raise InputError(f"{kit.folder} is the server's kit. Give the client its own.")
     source, given = inputs.locate(data, given)
     keyring = Keyring(kit.name, kit.exchange_key, kit.roster.exchange_keys)
-    guard = Guard(keyring, kit.roster.clients, Limits.pick(given), Ledger.open(kit.folder))
+    limits, scale = Limits.pick(given), Expected.pick(given).scale
+    guard = Guard(keyring, kit.roster.clients, limits, Ledger.open(kit.folder), scale=scale)
     holdings = inputs.read_holdings(source, given, task=None)
     if Sharing.pick(given).share_with_friends and not set(holdings.links.clients.names) & set(kit.roster.clients):
         log.warning("No row of --friends has a `client` of this roster, so there is nobody to share with.")
@@ -78,9 +79,6 @@ def run_client(kit_folder: Path, data: tables.Source, address: str | None, out: 
         if folder.summary.exists():
             log.info("%s already holds this finished run. For a new run, choose another --out.", out)
             return storage.read_json(folder.summary)
-        # Only before the first joining: after it, nothing that the server can see may depend on the data.
-        if not folder.description.exists():
-            _check_data(site.holdings, read_charter(probe(kit, address, patience=patience)), data, given)
         if not site.delivered:
             app = client_app(lambda message, _: answer(site, message))
             take_part(app, kit, address, patience=patience, finished=lambda: site.delivered or bool(site.failure))
@@ -100,8 +98,10 @@ def check_client(kit_folder: Path, data: str, address: str | None, out: Path | N
     log.info("Data: %s rows of %s users, and %s links.", *(f"{len(part):,}" for part in (rows, rows.names, links)))
     charter = read_charter(probe(kit, address))
     log.info("Connection: the server at %s has the same version and roster.", wire.Address.parse(address))
+    site.guard.permit(charter)
+    # Only a check may stop at these. If a client stayed away, a server could choose its scale, labels or catalogue so
+    # as to ask whether anyone has some rating, label or item.
     _check_data(site.holdings, charter, data, given)
-    # Only a check may stop at this. If a client stayed away, a catalogue of one item would ask who has that item.
     tables.require_shared_ids("The server's catalogue", "id", charter.catalogue, inputs.catalogue_of(site.holdings))
     site.consider(charter)
     run = charter.settings
@@ -111,11 +111,7 @@ def check_client(kit_folder: Path, data: str, address: str | None, out: Path | N
 
 def _check_data(holdings: Holdings, charter: Charter, data: tables.Source, given: inputs.Given) -> None:
     """Hold the tables to the run's scale or labels. Lines aren't kept, so a table with a fault is read again."""
-    scale, expected = charter.settings.scale, Expected.pick(given).scale
-    if expected is not None and scale != expected:
-        theirs = "no scale" if scale is None else "the scale {:g} to {:g}".format(*scale)
-        raise InputError(f"The server's run has {theirs}, unlike this client's --scale. Agree on one.")
-    columns = DataFiles.pick({"columns": given.get("columns")}).columns
+    scale, columns = charter.settings.scale, DataFiles.pick({"columns": given.get("columns")}).columns
     for table, source in ((holdings.rows, data), (holdings.valid, given.get("valid", ""))):
         if isinstance(table, Labels):
             if charter.settings.task == "classification" and not charter.position.keys() >= set(table.labels.names):

@@ -22,6 +22,7 @@ from fedsocial_common.messages import Refusal, Refused
 from fedsocial_common.run_folder import RunFolder
 from fedsocial_common.settings import (
     DataFiles,
+    Expected,
     Limits,
     Pacing,
     PublicFiles,
@@ -49,6 +50,7 @@ class Data(Settings):
 
 RUN_GROUPS = (Folders, Training, PublicFiles, Pacing, Waiting)
 _CLIENT_FLAGS = (Folders, DataFiles, Limits, Sharing)
+_NODE_GROUPS = (Data, Expected, *_CLIENT_FLAGS)
 
 
 def _serve(grid: Grid, context: Context) -> None:
@@ -74,7 +76,7 @@ def _respond(message: Message, context: Context) -> RecordDict:
     """A SuperNode would send an exception's text to the server, so the text goes to the SuperNode's log instead."""
     log_to_standard_error()
     try:
-        return _answer_from_folder(message, _given(context.node_config, "--node-config", Data, *_CLIENT_FLAGS))
+        return _answer_from_folder(message, _given(context.node_config, "--node-config", *_NODE_GROUPS))
     except Exception as error:
         _report(error)
         return Refused(code=Refusal.FAILED).pack()

@@ -40,15 +40,14 @@ def take_part(app: ClientApp, kit: Kit, address: str, *, patience: float, finish
             wait.pause(reason)
 
 
-def probe(kit: Kit, address: str, *, patience: float = 0) -> bytes:
+def probe(kit: Kit, address: str) -> bytes:
     """Check the connection, the protocol version and the roster, and fetch the run's charter, without joining."""
-    wait = _Wait(wire.Address.parse(address), patience)
-    while True:
-        try:
-            with connect(kit, wait.server, wire.PROBE) as call:
-                return call.receive()
-        except UnreachableError as reason:
-            wait.pause(reason)
+    server = wire.Address.parse(address)
+    try:
+        with connect(kit, server, wire.PROBE) as call:
+            return call.receive()
+    except UnreachableError as reason:
+        raise _absent(f"Can't reach the server at {server}", reason) from None
 
 
 class _Wait:
@@ -62,18 +61,18 @@ class _Wait:
         self._deadline = self._deadline or time.monotonic() + self._patience
         left = self._deadline - time.monotonic()
         if left <= 0:
-            outcome = f"Can't reach the server at {self.server}"
-            if self._patience:
-                outcome = f"Gave up on the server at {self.server} after {self._patience:g} s"
-            raise FedsocialError(
-                f"{outcome}. {reason} Check the address and that the server is running, then give the same command "
-                "again."
-            ) from None
+            raise _absent(f"Gave up on the server at {self.server} after {self._patience:g} s", reason) from None
         if str(reason) != self._reported:
             self._reported = str(reason)
             log.info("Waiting up to %.0f s for the server at %s. %s", left, self.server, reason)
         time.sleep(min(left, self._pause * random.uniform(0.5, 1)))
         self._pause = min(1.5 * self._pause, _LONGEST_PAUSE)
+
+
+def _absent(outcome: str, reason: UnreachableError) -> FedsocialError:
+    return FedsocialError(
+        f"{outcome}. {reason} Check the address and that the server is running, then give the same command again."
+    )
 
 
 def _answer(app: ClientApp, frame: bytes, context: Context) -> Message:

@@ -57,6 +57,7 @@ class Guard:
     limits: Limits
     ledger: Ledger
     simulated: Simulated | None = None
+    scale: tuple[float, float] | None = None  # the only one that a run may have, if the operator named one
 
     def __post_init__(self) -> None:
         self._limit = rho_of(epsilon=self.limits.max_epsilon, delta=self.limits.max_delta)
@@ -76,6 +77,11 @@ class Guard:
                 Refusal.MODE,
                 "The server asks for --privacy secure: exact sums, with no formal guarantee for your users. "
                 "To take part anyway, start this client with --allow secure.",
+            )
+        if self.scale not in (None, settings.scale):
+            theirs = "no scale" if settings.scale is None else "the scale {:g} to {:g}".format(*settings.scale)
+            raise RefusedError(
+                Refusal.TASK, f"The server's run has {theirs}, unlike this client's --scale. Agree on one."
             )
         if ":" in settings.model and settings.model not in self.limits.allow:
             raise RefusedError(
@@ -97,7 +103,7 @@ class Guard:
         rho = deviation = None
         if request.noise is not None:
             rho = cost_of(noise=request.noise)
-            deviation = noise.share_of(UNIT * request.noise, group=len(request.group), colluders=self.limits.colluders)
+            deviation = noise.share_of(UNIT * request.noise, group=len(request.group), colluders=request.colluders)
             if deviation < noise.MIN_DEVIATION:
                 raise RefusedError(Refusal.NOISE, "The server asks for so little noise that rounding would spoil it.")
             self._afford(rho)
@@ -116,6 +122,11 @@ class Guard:
             raise RefusedError(Refusal.ATTEMPT, f"The server repeats attempt {request.attempt}, or goes back to it.")
         if len(group) < len(request.group) or self.keyring.name not in group or not group.issubset(self.clients):
             raise RefusedError(Refusal.GROUP, "The server names a group that isn't from this client's roster.")
+        if request.colluders < self.limits.colluders:
+            raise RefusedError(
+                Refusal.NOISE,
+                f"The server asks for noise that allows for fewer than --colluders {self.limits.colluders}.",
+            )
         if request.noise is None and self.simulated is None and len(group) < self.limits.colluders + 2:
             raise RefusedError(
                 Refusal.GROUP,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -31,7 +32,9 @@ class Charter:
     def of(cls, fields: dict[str, Any]) -> "Charter":
         settings = Training.model_validate(fields["settings"])
         catalogue, feature_names = (as_names(map(str, fields[name])) for name in ("catalogue", "feature_names"))
-        return cls(str(fields["run"]), settings, catalogue, feature_names)
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", fields["run"]):  # it stays in a client's ledger, and is printed
+            raise ValueError("not the id of a run")
+        return cls(fields["run"], settings, catalogue, feature_names)
 
     @cached_property
     def text(self) -> str:

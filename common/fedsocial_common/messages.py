@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, Self
 
+import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
@@ -28,7 +29,7 @@ class Refusal(StrEnum):
     NOT_JOINED = "it hasn't joined this run"
     ATTEMPT = "it has already answered this attempt or a later one"
     GROUP = "the group is too small to hide it, or isn't from its roster"
-    NOISE = "its share of the noise would be too small"
+    NOISE = "the shares of the noise would be too small"
     MALFORMED = "it can't read the request"
     FAILED = "it has a fault of its own; see its log"
 
@@ -58,13 +59,17 @@ class Joined(Header):
 
 
 class Request(Header):
-    """Asks for one release. `noise` is the deviation of the group's noise over the clipping bound; None is exact."""
+    """Asks for one release. `noise` is the deviation of the group's noise over the clipping bound; None is exact.
+
+    A client relies on the others' shares of that noise, so all allow for the most `colluders` that any of them fears.
+    """
 
     charter: str
     attempt: int = Field(ge=1, lt=2**53)
     purpose: str
     round: int = Field(ge=0)
     group: tuple[str, ...]
+    colluders: int = Field(ge=0)
     noise: float | None = Field(ge=1e-9, le=1e9)
 
 
@@ -105,10 +110,14 @@ def charter_text(content: RecordDict) -> str:
 
 
 def arrays_of(content: RecordDict) -> Arrays:
+    """Raises ValueError if the content is anything else."""
     try:
-        return {name: array.numpy() for name, array in content.array_records["arrays"].items()}
-    except (EOFError, TypeError, MemoryError) as error:
+        arrays = {name: array.numpy() for name, array in content.array_records["arrays"].items()}
+    except Exception as error:  # a peer chose these bytes, and NumPy's reader has no error type of its own
         raise ValueError("not an array") from error
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):  # NumPy also opens archives
+        raise ValueError("not an array")
+    return arrays
 
 
 def digest(request: Request, arrays: Arrays) -> bytes:

@@ -36,7 +36,7 @@ class RunFolder:
     @contextmanager
     def held(self) -> Iterator["RunFolder"]:
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Can't make the folder {self.path}: {error.strerror}. Choose another --out.") from error
         if not self.description.exists() and any(file.exists() for file in (self.shared, self.models, self.summary)):

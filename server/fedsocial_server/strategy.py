@@ -46,6 +46,7 @@ class SecureSum(FedAvg):
             purpose=purpose,
             round=step.index,
             group=tuple(group),
+            colluders=max(self._attendance.joined[name].colluders for name in group),
             noise=None if step.rho is None else noise_for(rho=step.rho),
         )
         content = self._request.pack({name: progress.shared[name] for name in self._task.inputs(purpose)})
@@ -92,8 +93,8 @@ class SecureSum(FedAvg):
 
     def _noise(self) -> float:
         """More than was asked for, since each client allows for colluders who add none."""
-        group, joined, asked = self._request.group, self._attendance.joined, self._request.noise or 0
-        return math.hypot(*(share_of(asked, group=len(group), colluders=joined[name].colluders) for name in group))
+        request, size = self._request, len(self._request.group)
+        return math.hypot(*[share_of(request.noise or 0, group=size, colluders=request.colluders)] * size)
 
     def _absorb(self, total: Total) -> None:
         progress, step = self._progress, self._step

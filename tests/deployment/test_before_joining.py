@@ -48,19 +48,39 @@ def test_an_off_scale_rating_gets_its_file_and_line_before_joining(lab):
     assert str(ratings) in offline
     assert "line 7" in offline
     server = lab.server()
-    assert refusal(lab.client("client-1"), 2) == refusal(lab.client("client-1", "--check"), 2) == offline
-    assert "the scale 1 to 5, unlike" in refusal(lab.client("client-1", "--scale", 1, 10), 2)
+    server.await_words("Listening")
+    assert refusal(lab.client("client-1", "--scale", 1, 5), 2) == refusal(lab.client("client-1", "--check"), 2)
+    assert refusal(lab.client("client-1", "--check"), 2) == offline
+    assert "the scale 1 to 5, unlike" in refusal(lab.client("client-1", "--check", "--scale", 1, 10), 2)
     assert "connected" not in server.said
+
+
+def test_a_server_that_lies_about_the_scale_keeps_nobody_away(lab):
+    """Or it could ask whether anyone has given a rating above some value."""
+    finish(lab.server("--scale", 1, 4, "--rounds", 1), *(clients := lab.clients()))
+    for client in clients:
+        assert "off the run's scale of 1 to 4, and are left out" in client.said
+
+
+def test_only_their_owner_can_open_kits_and_run_folders(lab):
+    finish(lab.server("--rounds", 1), *lab.clients())
+    for name in ("server", *lab.names):
+        for folder in (lab.folder / "kits" / name, lab.sites / name / "run"):
+            paths = [folder, *(path for path in folder.iterdir() if path.stat().st_size)]
+            assert [path for path in paths if path.stat().st_mode & 0o077] == []
 
 
 def test_a_label_off_the_list_and_files_for_another_task(lab):
     files = {"labels": "user,label\nann,yes\nbob,maybe\n", "features": "user,age\nann,1\nbob,2\n"}
     for name, text in (files | {"list": "yes\nno\n", "names": "age\n"}).items():
         (lab.data / name).write_text(text)
-    lab.server("--task", "classification", "--catalogue", lab.data / "list", "--feature-names", lab.data / "names")
+    public = ["--catalogue", lab.data / "list", "--feature-names", lab.data / "names"]
+    (server := lab.server("--task", "classification", *public)).await_words("Listening")
     data = [lab.data / "labels", "--features", lab.data / "features", "--server", lab.dial]
-    said = refusal(lab.command("client", *data, "--kit", lab.kit("client-1").folder, "--out", lab.folder / "run"), 2)
-    assert "line 3: the label 'maybe'" in said
+    client = ["client", *data, "--kit", lab.kit("client-1").folder]
+    assert "line 3: the label 'maybe'" in refusal(lab.command(*client, "--check"), 2)
+    lab.command(*client, "--out", lab.folder / "run").await_words("such as 'maybe', that isn't in the run's list")
+    server.await_words("client-1 connected")
     assert "task is classification" in refusal(lab.client("client-2"), 2)
 
 

@@ -1,5 +1,6 @@
 """Deployed clients, with their real kits and ledgers, and a server that may lie."""
 
+import io
 import json
 from collections import defaultdict
 
@@ -73,7 +74,7 @@ class Liar:
 
     def request(self, **lies):
         fields = {"attempt": 1, "purpose": "counts", "round": 0, "group": tuple(self.sites), "noise": 50.0}
-        return Request.model_construct(**{"charter": self.task.charter.digest} | fields | lies)
+        return Request.model_construct(**{"charter": self.task.charter.digest, "colluders": 1} | fields | lies)
 
     def ask(self, name, arrays=None, **lies):
         """The upload's words, or the refusal's code."""
@@ -94,6 +95,7 @@ def deviation(uploads):
     [
         {"noise": 49.0},
         {"round": 1},
+        {"colluders": 2},
         {"attempt": 3},
         {"group": ("client-1", "client-2")},
         {"arrays": {"bias": np.full(60, 0.1, np.float32)}},
@@ -117,6 +119,7 @@ def test_repeats_and_greed_are_refused_across_restarts(lab):
         ({"attempt": 4}, Refusal.ATTEMPT),
         ({"noise": 1.0}, Refusal.BUDGET),
         ({"noise": 1e-8}, Refusal.NOISE),
+        ({"colluders": 0}, Refusal.NOISE),
         ({"noise": None}, Refusal.MODE),
         ({"group": ("client-1", "client-2", "client-2")}, Refusal.GROUP),
         ({"group": ("client-1", "invented")}, Refusal.GROUP),
@@ -138,6 +141,34 @@ def test_a_small_group_has_enough_noise_and_no_exact_sum(lab, size):
     assert isinstance(exact.ask("client-1", noise=None), np.ndarray)
 
 
+def test_all_add_the_noise_that_the_most_wary_client_relies_on(lab):
+    asked = []
+    with Wiretap(lab, down=lambda name, frame: asked.append(opened(frame, Request)) or [frame]):
+        clients = [lab.client(name, "--colluders", number) for number, name in enumerate(lab.names)]
+        finish(lab.server("--rounds", 1), *clients)
+    assert {request.colluders for request, _ in filter(None, asked)} == {2}
+    liar = Liar(lab, {"colluders": 0, "max_epsilon": 8})
+    sums = [sum(liar.ask(name, colluders=2, attempt=attempt) for name in lab.names) for attempt in range(1, 21)]
+    assert deviation([np.concatenate(sums)]) == pytest.approx(50 * 3**0.5, rel=0.12)
+
+
+def test_a_client_with_a_scale_of_its_own_joins_no_run_with_another(lab):
+    liar = Liar(lab, {"scale": (1, 6)})
+    assert {site.failure.code for site in liar.sites.values()} == {Refusal.TASK}
+    assert liar.ask("client-1") is Refusal.NOT_JOINED
+
+
+def archive():
+    np.savez(file := io.BytesIO(), np.zeros(1))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("data", [b"", archive(), archive()[:20], b"\x93NUMPY\x01\x00\x02\x00{(", b"\x80\x04N."])
+def test_bytes_that_are_no_array_raise_the_error_that_both_sides_expect(data):
+    with pytest.raises(ValueError, match="not an array"):
+        messages.arrays_of(RecordDict({"arrays": ArrayRecord({"words": Array("f", (1,), "numpy.ndarray", data)})}))
+
+
 def test_nothing_malformed_raises_or_costs_anything(lab):
     liar = Liar(lab)
     charter, shared = liar.task.charter, liar.task.initial()
@@ -147,6 +178,7 @@ def test_nothing_malformed_raises_or_costs_anything(lab):
     )
     charters = ["", "[]", "{}", json.dumps(charter.fields() | {"catalogue": 1})]
     charters += [json.dumps(charter.fields() | {"settings": settings}) for settings in ({"new": 1}, {"epsilon": -1})]
+    charters += [json.dumps(charter.fields() | {"run": run}) for run in ("a" * 65, "\x1b[2J", "", None)]
     for kind, content in [
         *((kind, RecordDict()) for kind in (messages.JOIN, messages.TRAIN, messages.FINISH, messages.OFFER_LINKS)),
         *((messages.JOIN, messages.invitation(text)) for text in charters),
