@@ -15,6 +15,7 @@ from fedsocial_common.records import Interactions, Links
 _HELD_OUT, _HELD_OUT_OF_EXACT = 0.1, 0.05
 _HELD_OUT_SALT = 2**40  # the rounds use salts that count up from 0
 _CHUNK_ROWS, _CHUNK_USERS = 60_000, 4_000  # the tensors of a pass then stay in the processor's cache
+_CHUNK_NUMBERS = 2**25  # in the users' copies of a large model, so that memory doesn't grow with who has an item
 
 Floats = NDArray[np.float64]
 
@@ -49,9 +50,9 @@ class Rows:
     def counts(self) -> Positions:
         return np.bincount(self.user, minlength=self.users)
 
-    def chunks(self, rows: int = _CHUNK_ROWS, users: int = _CHUNK_USERS) -> Iterator["Rows"]:
+    def chunks(self, rows: int = _CHUNK_ROWS, users: int = _CHUNK_USERS, *, numbers_each: int = 1) -> Iterator["Rows"]:
         """Whole users, a bounded number of rows at a time. Users are numbered anew, without those who have no rows."""
-        counts = self.counts[self.counts > 0]
+        counts, users = self.counts[self.counts > 0], min(users, _CHUNK_NUMBERS // max(numbers_each, 1) + 1)
         starts, first = np.r_[0, np.cumsum(counts)], 0
         while first < len(counts):
             last = min(first + users, len(counts), int(np.searchsorted(starts, starts[first] + rows)))

@@ -46,8 +46,9 @@ class Parcels:
         parcels, size = {}, _TAG_BYTES + 4 * vectors.shape[1]
         for other, links in self._links.items():
             mutual = [tag for tag in self._open(other, b"links", inbox, _TAG_BYTES) if tag in links]
-            own = vectors[positions(as_names(links[tag][0] for tag in mutual), users)].astype("<f4")
-            content = b"".join(tag + vector.tobytes() for tag, vector in zip(mutual, own, strict=True))
+            places = zip(mutual, positions(as_names(links[tag][0] for tag in mutual), users), strict=True)
+            # Someone who names a friend and has no features has no vector.
+            content = b"".join(tag + vectors[place].astype("<f4").tobytes() for tag, place in places if place >= 0)
             parcels[other] = self._seal(other, b"vectors", content, size)
         return parcels
 

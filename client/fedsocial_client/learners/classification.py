@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fedsocial_client.graph import Friendships
 from fedsocial_client.holdings import Holdings
+from fedsocial_client.isolation import despite_errors
 from fedsocial_client.labelled import LabelledUsers
 from fedsocial_client.learners.base import Learner, Outcome, Personal
 from fedsocial_client.learners.items import gradients_of
@@ -90,7 +91,11 @@ class ClassificationLearner(Learner[Classification]):
                 else:
                     yield moment_terms(data.features[users], shared["units"], shared["common"])
         elif task.settings.private:
-            yield from (self._each_users_gradient(users, shared) for users in _chunks(data.fit, task.network.size))
+            yield from despite_errors(
+                lambda users: self._each_users_gradient(users, shared),
+                _chunks(data.fit, task.network.size),
+                lambda users: users[:, None],
+            )
         elif len(data.fit):
             # Exact sums need no clipping, so users may attend to friends, and the client contributes as one.
             yield Contributions.only_dense(self._gradient_and_loss(task.network, shared, salt)[None])

@@ -15,6 +15,7 @@ from fedsocial_client.batches import Circle, Halves, batch_of
 from fedsocial_client.graph import Friendships, Graph, Rows
 from fedsocial_client.grounds import Grounds
 from fedsocial_client.holdings import Holdings
+from fedsocial_client.isolation import despite_errors
 from fedsocial_client.learners.base import Learner, Outcome, Personal, Visitors
 from fedsocial_client.predictors import Predictor
 from fedsocial_client.recommender import Recommender
@@ -22,6 +23,7 @@ from fedsocial_common.ids import Positions, positions
 from fedsocial_common.models.base import Network
 from fedsocial_common.models.batch import Batch, Segments, squares
 from fedsocial_common.optimiser import adam
+from fedsocial_common.plan import GRADIENTS
 from fedsocial_common.privacy.clipping import Contributions, sum_rows
 from fedsocial_common.records import Interactions
 from fedsocial_common.storage import Arrays
@@ -67,7 +69,11 @@ class ItemLearner(Learner[T]):
         lasting = self.task.lasting(shared)
         rows, traits = self.training_rows(lasting), lasting["traits"]
         if self.task.settings.private:
-            yield from (self._each_users_gradient(part, traits, shared, salt) for part in rows.chunks())
+            yield from despite_errors(
+                lambda part: self._each_users_gradient(part, traits, shared, salt),
+                rows.chunks(numbers_each=self.task.layout(GRADIENTS, shared).dense),
+                lambda part: part.chunks(users=1),
+            )
         elif len(rows):
             yield self._whole_gradient(rows, traits, shared, salt)
 

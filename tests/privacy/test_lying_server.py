@@ -1,0 +1,121 @@
+"""Rule 4: whatever a server says, clients with different data give answers of the same kind and size."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from flwr.app import Message
+
+from benchmarks.data.planted_labels import communities
+from fedsocial.engines.local_grid import LocalGrid
+from fedsocial.simulation import simulated_sites
+from fedsocial_client.app import answer
+from fedsocial_client.learners.registry import learner_for
+from fedsocial_client.parcels import Parcels
+from fedsocial_common import messages
+from fedsocial_common.ids import Ids, as_names
+from fedsocial_common.messages import Finish, Request
+from fedsocial_common.plan import GRADIENTS
+from fedsocial_common.privacy.clipping import UNIT, bounded_sum
+from fedsocial_common.privacy.masks import Keyring
+from fedsocial_common.records import Links
+from fedsocial_common.tasks.registry import task_for
+from tests.privacy.test_one_user import WHOLE, only, trained
+from tests.support import scenario
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def seen(content):
+    [header] = content["config"]
+    return header, sorted(array.shape for array in messages.arrays_of(content).values())
+
+
+def assert_alike(task, shared, holdings):
+    LocalGrid({})  # Flower makes no message before there is a grid
+    parts = {f"client-{number}": each for number, each in enumerate(holdings)}
+    sites, digest = simulated_sites(task, parts, shares_with_friends=True), task.charter.digest
+    asked = [(messages.JOIN, messages.invitation(task.charter.text))]
+    for attempt, stage in enumerate(task.plan(task.initial()), 1):
+        fields = {"attempt": attempt, "purpose": stage.purpose, "round": 2**70, "group": tuple(parts)}
+        told = {name: shared[name] for name in task.inputs(stage.purpose)}
+        asked.append((messages.TRAIN, Request(charter=digest, colluders=1, noise=50, **fields).pack(told)))
+    final = {name: np.nan_to_num(array) for name, array in task.final(shared).items()}
+    finish = Finish(charter=digest, groups={"biases": tuple(parts)}, rounds=1, plan={}).pack(final)
+    asked += [(kind, finish) for kind in (messages.OFFER_LINKS, messages.OFFER_VECTORS, messages.FINISH)]
+    for kind, content in asked:
+        answers = [seen(answer(site, Message(content, 1, kind))) for site in sites.values()]
+        assert all(each == answers[0] for each in answers), (kind, [site.failure for site in sites.values()])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 0.0])
+@pytest.mark.parametrize("listed", [0, 1, 100])
+@pytest.mark.parametrize(("task", "model"), [("rating", "fesog"), ("ranking", "geniepath")])
+def test_no_parameters_tell_apart_clients_with_different_items(task, model, listed, value):
+    task, shared = trained(task, model, 4)
+    shared = {name: array.copy() for name, array in shared.items()}
+    shared["listed"] = np.arange(len(shared["listed"])) < listed
+    shared["vectors"] = np.ones((shared["listed"].sum(), task.columns), np.float32)
+    for name in ("vectors", "weights", "bias", "earlier_bias", "met_count"):
+        shared.get(name, np.zeros(1)).flat[::2] = value
+    rows = WHOLE.rows
+    kinds = [
+        rows,
+        rows.take(np.flatnonzero(rows.items.codes == 0)[:1]),
+        rows.take(rows.items.codes > 0),
+        replace(rows, ratings=rows.ratings + 100),
+        replace(rows, items=Ids(rows.items.names + "?", rows.items.codes)),
+    ]
+    assert_alike(task, shared, [replace(WHOLE, rows=each, links=Links.none()) for each in kinds])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 0.0])
+def test_no_parameters_tell_apart_clients_with_different_labels(value):
+    whole, _ = communities(users=40)
+    task = task_for(scenario(whole, task="classification", scale=None).charter)
+    shared = task.initial() | {"common": np.ones(task.features, bool)}
+    shared["units"].flat[::2] = shared["weights"][::2] = value
+    rows, features = whole.rows, whole.features
+    unlisted = replace(rows, labels=Ids(rows.labels.names + "?", rows.labels.codes))
+    blank = replace(features, values=0 * features.values)
+    assert_alike(task, shared, [whole, replace(whole, rows=unlisted), replace(whole, features=blank)])
+
+
+def test_a_user_for_whom_the_model_raises_adds_nothing_and_the_others_add_the_same(monkeypatch, caplog):
+    task, shared = trained("ranking", "fesog", 4)
+    items = len(task.charter.catalogue)
+    shared = shared | {"listed": np.ones(items, bool), "vectors": np.full((items, task.columns), 0.1, np.float32)}
+    shared["vectors"][rarest := np.bincount(WHOLE.rows.items.codes).argmin()] = 1e3
+    forward = task.network.model.forward
+
+    def checked(batch):
+        if (batch.item_vectors > 100).any():
+            raise ValueError("too large")
+        return forward(batch)
+
+    def total(holdings):
+        parts = learner_for("ranking")(task, holdings, ()).contributions(GRADIENTS, shared, 3)
+        return bounded_sum(parts, task.layout(GRADIENTS, shared), clip=True)
+
+    monkeypatch.setattr(task.network.model, "forward", checked)
+    monkeypatch.setattr(logging.getLogger("fedsocial"), "propagate", True)
+    others = np.setdiff1d(WHOLE.rows.users.names, WHOLE.rows.users.texts()[WHOLE.rows.items.codes == rarest])
+    assert np.linalg.norm(without := total(only(WHOLE, others))) > UNIT
+    assert np.array_equal(total(WHOLE), without)
+    assert "add nothing to this round, since the model raised ValueError('too large')" in caplog.text
+
+
+def test_a_large_model_is_copied_for_few_users_at_a_time():
+    task, _ = trained("ranking", "fesog", 4)
+    rows = learner_for("ranking")(task, WHOLE, ()).public_rows
+    assert {chunk.users for chunk in rows.chunks(numbers_each=10**8)} == {1}
+
+
+def test_a_parcel_holds_the_vector_of_nobody_but_who_names_the_friend():
+    keyrings, ours, theirs = Keyring.for_simulation("ab"), Ids.of(["ann", "ghost"]), Ids.of(["bob", "bob"])
+    a = Parcels(keyrings["a"], ["b"], "run", Links(ours, theirs, Ids.of("bb")), 64)
+    b = Parcels(keyrings["b"], ["a"], "run", Links(theirs, ours, Ids.of("aa")), 64)
+    sent = a.offer_vectors({"b": b.offer_links()["a"]}, as_names(["ann", "zoe"]), np.float32([[1], [2]]))
+    visitors = b.take_vectors({"a": sent["b"]}, 1)
+    assert (visitors.friends.tolist(), visitors.vectors.tolist()) == (["ann"], [[1]])
