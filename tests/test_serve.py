@@ -91,6 +91,7 @@ def test_no_data_leaves_without_the_token(guarded):
     for offered in ("", "Bearer wrong", TOKEN):
         assert {guarded.get(path, headers={"Authorization": offered}).status_code for path in paths} == {401}
     assert guarded.get("/health", headers={"Authorization": ""}).json() == {"status": "ok"}
+    assert guarded.get("/about").headers["Cross-Origin-Resource-Policy"] == "same-origin"
 
 
 def test_a_foreign_host_is_refused_and_an_update_is_picked_up(trained, tmp_path):
