@@ -95,7 +95,7 @@ def test_pooled_sums_have_the_stated_noise_and_follow_real_changes():
 
 
 def test_a_second_simulation_goes_on_from_the_first(tmp_path):
-    first = scenario(privacy="secure", rounds=15)
+    first = scenario(small_ratings(users=600), privacy="secure", rounds=15)  # on fewer, the loss doesn't fall
     history = simulate_into(tmp_path / "first", first)["history"]
     second = replace(first, start=start_from(tmp_path / "first", task_for(first.charter)))
     cold, warm = history[0]["loss"], simulate_into(tmp_path / "second", second)["history"][0]["loss"]
