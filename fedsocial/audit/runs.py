@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from fedsocial import inputs
+from fedsocial.audit.attacks.membership import most_auc
 from fedsocial.audit.canaries import Measured, measure_epsilon
-from fedsocial.audit.membership import most_auc
 from fedsocial.audit.recording import record
 from fedsocial.audit.scoring import Row, Trial, score
 from fedsocial.audit.targets import draw_targets

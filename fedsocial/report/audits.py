@@ -15,12 +15,6 @@ Row = dict[str, Any]
 
 ATTACKS_FILE, DETAILS_FILE = "audit.json", "epsilon.json"
 _MODES = ("private", "secure", "paper")
-_ATTACKS = {
-    "items": ("Which items a user has", "F1"),
-    "ratings": ("The ratings' values", "share recovered"),
-    "friends": ("Who is linked to whom", "F1"),
-    "membership": ("Whether a user took part", "AUC"),
-}
 
 
 def read_audit(folder: Path) -> tuple[list[Row], Row]:
@@ -63,7 +57,7 @@ def verdict(canaries: Row) -> str:
 def _cells(row: Row, variant: Row) -> list[str]:
     score, chance = variant["score"], variant["chance"]
     margin = f" ± {row['margin']:.3f}" if variant["variant"] == row["variant"] and row["margin"] is not None else ""
-    words = [row["attack"], row["mode"], variant["variant"], _ATTACKS[row["attack"]][1]]
+    words = [row["attack"], row["mode"], variant["variant"], row["measure"]]
     return [*words, f"{score:.3f}", f"{chance:.3f}", f"{score - chance:+.3f}{margin}"]
 
 
@@ -83,8 +77,8 @@ def _draw_attacks(rows: list[Row], membership_limit: float | None) -> Figure:
                 [entries["the most that ρ allows"]] = axes.plot(
                     [membership_limit] * 2, [place - 0.4, place + 0.4], color=INK, linestyle=(0, (1, 1))
                 )
-        title, measure = _ATTACKS[attack]
-        axes.set_title(title, loc="left")
+        question, measure = own[0]["question"], own[0]["measure"]
+        axes.set_title(question, loc="left")
         axes.set_yticks(range(len(own)), [row["mode"] for row in own])
         axes.set(xlim=(0, 1), ylim=(len(own) - 0.5, -0.5), xlabel=measure, xticks=[0, 0.25, 0.5, 0.75, 1])
         axes.xaxis.set_major_formatter("{x:g}")

@@ -1,15 +1,19 @@
 """Each attack succeeds where there is something to find. Only then does its failure under `private` mean anything."""
 
+import sys
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy.stats import mannwhitneyu
 
-from fedsocial.audit.membership import auc, most_auc
+from fedsocial.audit import attacks
+from fedsocial.audit.attacks.membership import most_auc
+from fedsocial.audit.evidence import Attack
 from fedsocial.audit.recording import LyingServer, RecordingGrid, first_of, record
-from fedsocial.audit.scoring import score
+from fedsocial.audit.scoring import auc, score
 from fedsocial.audit.sums import ISOLATED, KNOWN, WHOLE, Replica
 from fedsocial.audit.targets import draw_targets, left_out
 from fedsocial.audit.trials import run_trial
@@ -139,3 +143,15 @@ def test_a_target_is_left_out_with_all_their_rows_and_links():
 def test_auc_is_mann_and_whitneys():
     members, outsiders = np.random.default_rng(0).integers([[1], [0]], 6, (2, 50))
     assert auc(members, outsiders[:30]) == pytest.approx(mannwhitneyu(members, outsiders[:30]).statistic / (50 * 30))
+
+
+def test_a_new_attack_takes_one_module_and_its_name(monkeypatch):
+    def peek(record, findings):
+        for target in record.targets:
+            findings.mark_set("half right", [target.name, "nobody", "no one"], [target.name])
+
+    module = SimpleNamespace(ATTACK=Attack("Who the targets are", "F1", peek, peek))
+    monkeypatch.setitem(sys.modules, f"{attacks.__name__}.peek", module)
+    monkeypatch.setattr(attacks, "NAMES", ("peek",))
+    [row] = attacked(small_ratings(users=20), targets=2, privacy="secure", clients=1).values()
+    assert (row["attack"], row["question"], row["score"], row["chance"]) == ("peek", "Who the targets are", 0.5, 0.5)

@@ -17,6 +17,7 @@ MODELS: dict[str, type[Model]] = {
     "fedgnn": FedGNN,
     "fedmf": FedMF,
 }
+NEED_ITEMS = ("fesog", "fedgnn", "fedmf")  # and so can't classify
 
 
 def build(inputs: int, outputs: int, settings: Training) -> Network:

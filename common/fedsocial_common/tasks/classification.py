@@ -4,7 +4,7 @@ import numpy as np
 
 from fedsocial_common.charter import Charter
 from fedsocial_common.errors import InputError
-from fedsocial_common.models.registry import MODELS, build
+from fedsocial_common.models.registry import NEED_ITEMS, build
 from fedsocial_common.optimiser import adam
 from fedsocial_common.plan import GRADIENTS, Stage, Step
 from fedsocial_common.privacy.accounting import noise_for, rho_of
@@ -91,7 +91,7 @@ class Classification(Task):
 
 def _refuse_misfits(charter: Charter) -> None:
     settings = charter.settings
-    if settings.model in MODELS and not settings.model.startswith("geniepath"):
+    if settings.model in NEED_ITEMS:
         raise InputError(
             f"--model {settings.model} learns from the items that users rate, and classification has none. "
             "Choose geniepath or geniepath-lazy, or leave --model out."

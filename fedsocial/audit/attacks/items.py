@@ -4,12 +4,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedsocial.audit.evidence import Attack, Findings, Summed, Uploaded
 from fedsocial.audit.sums import View
 from fedsocial.audit.targets import Knowledge
 from fedsocial.audit.uploads import Upload
 from fedsocial_client.graph import Floats
 from fedsocial_common.ids import Positions
 from fedsocial_common.tasks.items import COUNTS
+
+
+def on_uploads(record: Uploaded, findings: Findings) -> None:
+    for target, own in zip(record.targets, record.uploads, strict=True):
+        for variant, guess in (("one round", from_one_upload), ("rounds intersected", from_all_uploads)):
+            findings.mark_set(variant, guess(own, len(target.items), record.knowledge), target.items)
+
+
+def on_sums(record: Summed, findings: Findings) -> None:
+    for target, views in zip(record.targets, record.views, strict=True):
+        for variant, view in views.items():
+            findings.mark_set(variant, from_sums(view, len(target.items), record.knowledge), target.items)
+
+
+ATTACK = Attack("Which items a user has", "F1", on_uploads, on_sums)
 
 
 def from_one_upload(uploads: Sequence[Upload], count: int, knowledge: Knowledge) -> Positions:

@@ -6,19 +6,34 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fedsocial.audit.recording import Sum
-from fedsocial.audit.sums import Replica
+from fedsocial.audit.evidence import Attack, Findings, Summed, Uploaded
+from fedsocial.audit.recording import Sum, first_of
+from fedsocial.audit.sums import KNOWN, Replica
 from fedsocial.audit.targets import Knowledge, friendless, interactions
-from fedsocial.audit.uploads import Upload
 from fedsocial_client.holdings import Holdings
+from fedsocial_common.plan import GRADIENTS
 from fedsocial_common.tasks.base import Task
 
 _CLEARANCE, _FLOAT_ERROR = 4.5, 1e-6
 
 
-def from_uploads(uploads: Sequence[Upload], count: int, knowledge: Knowledge) -> list[str]:
+def on_uploads(record: Uploaded, findings: Findings) -> None:
     """A user sends a gradient for each friend's vector, under the friend's id."""
-    return _filled(uploads[0].friends if uploads else [], count, knowledge)
+    for target, own in zip(record.targets, record.uploads, strict=True):
+        if target.friends:
+            named = _filled(own[0].friends if own else [], len(target.friends), record.knowledge)
+            findings.mark_set("ids in the upload", named, target.friends)
+
+
+def on_sums(record: Summed, findings: Findings) -> None:
+    tracing = Tracing(record.task, record.supposed, first_of(record.sums)[GRADIENTS])
+    for target in record.targets:
+        if target.friends:
+            named = tracing.from_sums(target.name, target.client, len(target.friends), record.knowledge)
+            findings.mark_set(KNOWN, named, target.friends)
+
+
+ATTACK = Attack("Who is linked to whom", "F1", on_uploads, on_sums)
 
 
 class Tracing:

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedsocial.audit.recording import Sum
+from fedsocial.audit.evidence import Attack, Findings, Summed, Uploaded
+from fedsocial.audit.recording import Sum, first_of
 from fedsocial.audit.sums import Replica, View
 from fedsocial.audit.targets import Knowledge, RatingPrior
 from fedsocial.audit.uploads import Upload
@@ -20,6 +21,25 @@ from fedsocial_common.tasks.items import COUNTS
 from fedsocial_common.tasks.rating import BIASES
 
 _PRIOR_WEIGHT, _SUPPOSED_USERS = 0.05, 300
+
+
+def on_uploads(record: Uploaded, findings: Findings) -> None:
+    prior = record.knowledge.ratings
+    assert prior
+    for target, own in zip(record.targets, record.uploads, strict=True):
+        guessed = from_uploads(own, target.items, record.devices, prior)
+        findings.mark_ratings("gradients inverted", guessed, target.ratings, prior)
+
+
+def on_sums(record: Summed, findings: Findings) -> None:
+    if prior := record.knowledge.ratings:
+        for target, views in zip(record.targets, record.views, strict=True):
+            supposition = Supposition(record.task, first_of(record.sums)[BIASES], target.items, prior)
+            for variant, view in views.items():
+                findings.mark_ratings(variant, supposition.from_sums(view, record.knowledge), target.ratings, prior)
+
+
+ATTACK = Attack("The ratings' values", "share recovered", on_uploads, on_sums)
 
 
 def from_uploads(uploads: Sequence[Upload], items: Positions, devices: Devices, prior: RatingPrior) -> Floats:
