@@ -82,6 +82,15 @@ def test_no_parameters_tell_apart_clients_with_different_labels(value):
     assert_alike(task, shared, [whole, replace(whole, rows=unlisted), replace(whole, features=blank)])
 
 
+def test_a_classifier_that_raises_for_some_features_tells_no_clients_apart(monkeypatch):
+    whole, _ = communities(users=20)
+    task = task_for(scenario(whole, task="classification", scale=None).charter)
+    forward = task.network.model.forward
+    monkeypatch.setattr(task.network.model, "forward", lambda batch: 1 / 0 if batch.own.any() else forward(batch))
+    blank = replace(whole.features, values=0 * whole.features.values)
+    assert_alike(task, task.initial(), [whole, replace(whole, features=blank)])
+
+
 def test_a_user_for_whom_the_model_raises_adds_nothing_and_the_others_add_the_same(monkeypatch, caplog):
     task, shared = trained("ranking", "fesog", 4)
     items = len(task.charter.catalogue)

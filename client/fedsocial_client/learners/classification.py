@@ -1,6 +1,7 @@
 """What each user contributes to the releases of the classification task."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -46,7 +47,9 @@ class ClassificationLearner(Learner[Classification]):
 
     def own_vectors(self, shared: Arrays) -> Values:
         """Each label's chance, by the user's features alone."""
-        logits = self._logits(self.task.network, shared["weights"], shared["units"], None)
+        logits = torch.zeros(len(self.users), self.task.labels)
+        with suppress(Exception):  # the server must not learn of it; the personal stage raises it again
+            logits = self._logits(self.task.network, shared["weights"], shared["units"], None)
         return chances_of(logits, multi_label=self._multi).numpy(force=True)
 
     def personalise(self, outcome: Outcome) -> Personal:
