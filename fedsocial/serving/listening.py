@@ -25,7 +25,8 @@ def serve(folder: Path, host: str, port: int, *, item_names: Path | None, host_n
         shown = "localhost" if address in ("0.0.0.0", "::") else f"[{address}]" if ":" in address else address
         listener.listen()
         log.info("Serving %s at http://%s:%d. Stop with Ctrl-C.", folder, shown, port)
-        # An access log would list who was asked about.
+        # An access log, or the notes on unknown users, would list who was asked about.
+        log.setLevel(logging.WARNING)
         config = uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", ws="none")
         uvicorn.Server(config).run([listener])
 
