@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import logging
 import os
 import random
 import threading
@@ -122,6 +123,34 @@ def test_columns_option_outranks_any_header(header, file):
 def test_a_first_row_of_words_is_not_lost(rows, file):
     links = tables.read_links(file(rows))
     assert set(map(",".join, zip(links.users.texts(), links.friends.texts(), strict=True))) == set(rows.split("\n"))
+
+
+def test_pandas_numbers_for_columns_are_no_row(file):
+    rows = [("ann", "7", 4), ("bob", "8", 3)]
+    assert triples(file(pd.DataFrame(rows).to_csv(index=False))) == rows
+    assert tables.read_features(file(pd.DataFrame(rows).to_csv(index=False))).users.tolist() == ["ann", "bob"]
+
+
+@pytest.mark.parametrize(
+    ("read", "content", "doubted"),
+    [
+        (tables.read_links, "wer,wen\nann,bob\nbob,cy", True),
+        (tables.read_links, "ann,bob\nbob,cy", False),
+        (triples, "0,1,2\n5,6,3\n7,8,4", True),
+        (triples, "0,1,3\n5,6,3\n7,8,4", False),
+        (tables.read_names, "Artikel\nm1\nm2", True),
+        (tables.read_names, "cat\ndog\nfox", False),
+    ],
+)
+def test_a_first_row_that_could_be_a_header_is_pointed_out(read, content, doubted, file, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(logging.getLogger("fedsocial"), "warning", lambda text, *parts: warnings.append(text % parts))
+    read(file(content))
+    assert any("line 1" in warning and "was read as data" in warning for warning in warnings) == doubted
+
+
+def test_a_user_may_be_called_total(file):
+    assert "total" in tables.read_features(file("user,a\nann,1\nbob,2\ntotal,7")).users
 
 
 @pytest.mark.parametrize("separator", ["\t", ",", ";", "::"])

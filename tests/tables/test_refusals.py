@@ -59,6 +59,7 @@ TOP = "Title\n\nuser,item,rating\n1,1,3\n\n"
         (tables.read_features, "user,b,a\n1,2,3\n2,x,4", "line 3: the feature 'b' is 'x'"),
         (tables.read_features, "user,a\n1,1e60", "line 2: the feature 'a'"),
         (tables.read_features, "user,a\n1,2\n1,3", "line 3: the user '1' already has a row"),
+        (tables.read_features, "user,a,b\nann,1,2\nbob,3,.5\nTotal:,4,2.5", "line 4: 'Total:' adds up the other rows"),
         (tables.read_features, "user,a,a\n1,2,3", "two columns named 'a'"),
         (tables.read_features, "user,a,label\n1,2,3", "give the answer away"),
         (tables.read_names, "m1,Heat\nm2,Up", "one id or several columns"),

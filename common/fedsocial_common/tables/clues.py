@@ -64,6 +64,21 @@ def looks_like_header(first: list[str], rest: list[list[str]]) -> bool:
     return False
 
 
+def counts_columns(first: list[str]) -> bool:
+    """pandas writes 0,1,2 above columns that have no names. That is also a good row of data."""
+    return first == [str(position) for position in range(len(first))]
+
+
+def words_below(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether one of the columns has no number in any of the other rows."""
+    return len(rest) > 1 and any(not any(is_number(row[k]) for row in rest if len(row) > k) for k in range(len(first)))
+
+
+def stands_apart(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a row is of words that no other row has, as an unknown header would be."""
+    return not any(map(has_digit, first)) and {field for row in rest for field in row}.isdisjoint(first)
+
+
 def counts_rows(rows: list[list[str]]) -> bool:
     """An index, a user, an item and a rating would pass for a user, an item, a rating and a time."""
     counted = [row[0] for row in rows] in ([str(k + origin) for k in range(len(rows))] for origin in (0, 1))

@@ -165,4 +165,4 @@ def feature_columns(name: str, header: Sequence[str] | None, width: int, user: i
 
 def some(texts: Sequence[str], count: int = 3) -> str:
     """A few short examples for a message."""
-    return ", ".join(repr(text[:60]) for text in texts[:count]) + ", ..." * (len(texts) > count)
+    return ", ".join(repr(text[:60]) for text in texts[:count]) + " and others" * (len(texts) > count)

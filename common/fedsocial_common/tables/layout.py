@@ -120,7 +120,13 @@ def _list(name: str, sample: dict[int, str], schema: Schema) -> Layout:
                 f"{name}, line {min(sample) + 1}: {lines[0][:60]!r} could be one id or several columns. "
                 "Give the file a header that names the item column, or put each id in double quotes."
             )
+    if lines[1:] and not clues.has_digit(lines[0]) and all(map(clues.has_digit, lines[1:])):
+        _doubt(name, min(sample), lines[0])
     return Layout(WHOLE_LINE, None, 1, 0)
+
+
+def _doubt(name: str, number: int, line: str) -> None:
+    log.warning("%s: line %d, %r, was read as data. If it is a header, remove it.", name, number + 1, line[:60])
 
 
 def _unknown_header(
@@ -141,6 +147,11 @@ def _unknown_header(
         if named:
             log.info("%s: line %d, %r, was taken to be the header.", name, start + 1, sample[start][:60])
         return Layout(separator, first, len(first), _next_row(sample, start), sample[start])
+    if clues.counts_columns(first) and len(first) == width and clues.words_below(first, rest):
+        log.info("%s: line %d, %r, was taken to number the columns.", name, start + 1, sample[start][:60])
+        return Layout(separator, None, width, _next_row(sample, start))
+    if clues.counts_columns(first) or clues.stands_apart(first, rest):
+        _doubt(name, start, sample[start])
     width = max(width, len(first)) if not named else width
     if not named and width == 4 and not schema.more_columns and clues.counts_rows([first, *rest]):
         raise InputError(f"{name} has no header, and its first column seems to count the rows. {schema.advice}")

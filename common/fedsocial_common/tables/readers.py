@@ -9,11 +9,13 @@ from fedsocial_common.errors import InputError
 from fedsocial_common.ids import Ids, Names, Positions, as_names, positions
 from fedsocial_common.records import Features, Interactions, Labels, Links, last_of_each
 from fedsocial_common.tables import columns as kinds
-from fedsocial_common.tables.columns import some
+from fedsocial_common.tables.columns import plain, some
 from fedsocial_common.tables.table import Source, Table, name_of, read
 from fedsocial_common.tables.text import BREAK
 
 log = logging.getLogger("fedsocial")
+
+_TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
 def read_interactions(
@@ -111,6 +113,9 @@ def read_features(source: Source) -> Features:
         first[users.codes] != np.arange(len(users)),
         lambda row: f"the user {users.texts()[row]!r} already has a row. Keep one row for each user.",
     )
+    last = users.names[users.codes[-1]]
+    if plain(last) in _TOTALS and np.allclose(table.numbers[:-1].sum(axis=0, dtype=float), table.numbers[-1], 0.01):
+        raise InputError(f"{table.name}, {table.unit} {table.lines[-1]}: {last!r} adds up the other rows. Remove it.")
     return Features(users.names, as_names(table.number_names), table.numbers[first].astype(np.float32, copy=False))
 
 
