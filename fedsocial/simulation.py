@@ -198,12 +198,14 @@ def _compared(
     models = {name: personal.model for name, personal in joined.items()}
     if test is None:
         both = [scores(personal.held_out for personal in each.values()) for each in (joined, alone)]
+        cases = sum(int(personal.held_out.get("cases", 0)) for personal in joined.values())
     else:
+        cases = len(test.users if summary["task"] == "rating" else test.users.names)
         both = [evaluate(Population({name: each[name].model for name in each}), test) for each in (joined, alone)]
     clients = {}
     for name in joined:
         own, own_alone = scores([joined[name].held_out]), scores([alone[name].held_out])
         clients[name] = {"held_out": own, "alone": own_alone, "gain": gain(own, own_alone) if own else None}
     measured_on = "the clients' held-out rows" if test is None else "the test rows"
-    figures = {"measured_on": measured_on, "test": both[0], "alone": both[1], "clients": clients}
+    figures = {"measured_on": measured_on, "cases": cases, "test": both[0], "alone": both[1], "clients": clients}
     return Result(summary | figures, models, outcomes)

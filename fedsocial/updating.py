@@ -19,6 +19,7 @@ from fedsocial_client.refitting import holdings_of, with_more
 from fedsocial_common import storage, tables
 from fedsocial_common.errors import InputError
 from fedsocial_common.ids import keys
+from fedsocial_common.summary import counted
 
 log = logging.getLogger("fedsocial")
 
@@ -49,8 +50,9 @@ def update(path: Path, data: tables.Source, given: inputs.Given, *, forget: bool
         storage.write_json(run.folder.summary, run.summary | {"updated": date.today().isoformat()})
     before, users = run.population.homes.keys(), {user for model in models.values() for user in model.users.tolist()}
     log.info(
-        "Took in %s rows, at no cost in privacy. Of the run's %s users %s are new, and %s earlier ones are gone.",
-        *(f"{count:,}" for count in (len(whole.rows.users), len(users), len(users - before), len(before - users))),
+        "Took in %s, at no cost in privacy. The run has %s: %s new, and %s gone.",
+        *(counted(len(whole.rows.users), "row"), counted(len(users), "user")),
+        *(f"{len(changed):,}" for changed in (users - before, before - users)),
     )
 
 

@@ -21,6 +21,7 @@ def conclude(site: Site) -> Summary:
     spent, delta = site.guard.ledger.entry(learner.task.charter.run).spent, site.guard.limits.max_delta
     summary = summarise(learner.task.settings, rounds=finish.rounds, plan=finish.plan, spent=spent, delta=delta) | {
         "measured_on": "this client's held-out rows",
+        "cases": int(joined.held_out.get("cases", 0)),
         "test": scores([joined.held_out]),
         "alone": scores([alone.held_out]),
     }

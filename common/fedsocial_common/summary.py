@@ -8,6 +8,7 @@ from fedsocial_common.settings import Training
 Summary = dict[str, Any]
 
 _METRICS = {"rmse": "RMSE", "mae": "MAE", "ndcg": "NDCG@20", "recall": "recall@20", "micro_f1": "micro-F1"}
+_ENOUGH = 500  # with fewer cases, chance moves a figure by about as much as joining does
 _UNPROTECTED = {
     "secure": "secure. The server saw exact sums over all clients, which carries no formal guarantee.",
     "paper": "paper. The server saw each user's perturbed gradient, vector and friends. There is no guarantee.",
@@ -31,6 +32,9 @@ def in_words(summary: Summary) -> str:
             f"Each client training alone would have had: {_figures(summary['alone'])}",
             _verdict(summary["test"], summary["alone"]),
         ]
+        if (cases := summary.get("cases", _ENOUGH)) < _ENOUGH:
+            unit = "rating" if summary["task"] == "rating" else "user"
+            lines.append(f"That was measured on only {counted(cases, unit)}, so a difference may well be chance.")
     elif "test" in summary:
         lines.append("There were too few rows to measure the accuracy on.")
     else:
@@ -48,6 +52,10 @@ def gain(joined: dict[str, float], alone: dict[str, float]) -> float:
     metric = next(iter(joined))
     change = (joined[metric] - alone[metric]) / (alone[metric] or 1)
     return -change if metric == "rmse" else change
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _figures(scores: dict[str, float]) -> str:

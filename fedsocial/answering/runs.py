@@ -11,6 +11,7 @@ from fedsocial_common import storage, tables
 from fedsocial_common.errors import InputError
 from fedsocial_common.ids import Ids
 from fedsocial_common.run_folder import RunFolder
+from fedsocial_common.tables.columns import some
 
 if TYPE_CHECKING:
     from fedsocial_client.learners.base import Outcome
@@ -62,6 +63,4 @@ class FinishedRun:
 
     def note_strangers(self, users: Ids) -> None:
         if strangers := [user for user in users.names.tolist() if user not in self.population.homes]:
-            log.info(
-                "%d users, such as %r, weren't in training, and get a new user's answer.", len(strangers), strangers[0]
-            )
+            log.info("The run doesn't know %s, and answers as for a new user.", some(strangers))

@@ -20,7 +20,7 @@ def add_settings(parser: argparse.ArgumentParser, *groups: type[Settings]) -> No
         for name, field in group.model_fields.items():
             shown = "" if field.default in (None, False, ()) else f" (default: {field.default})"
             section.add_argument(
-                flag(name), default=argparse.SUPPRESS, help=f"{field.description}{shown}", **_shape(field)
+                flag(name), default=argparse.SUPPRESS, help=f"{field.description}{shown}", **_shape(name, field)
             )
     parser.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of these settings; flags overrule it")
     parser.set_defaults(groups=groups)
@@ -76,7 +76,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
     return {name.replace("-", "_"): value for name, value in table.items()}
 
 
-def _shape(field: FieldInfo) -> dict[str, Any]:
+def _shape(name: str, field: FieldInfo) -> dict[str, Any]:
     kind = field.annotation
     if type(None) in get_args(kind):
         kind = get_args(kind)[0]
@@ -86,4 +86,6 @@ def _shape(field: FieldInfo) -> dict[str, Any]:
         return {"choices": get_args(kind)}
     if kind == tuple[float, float]:
         return {"nargs": 2, "metavar": ("LOW", "HIGH")}
+    if name == "start_from":
+        return {"metavar": "RUN"}
     return {"metavar": _PLACEHOLDERS.get(kind, "NAME,...")}  # type: ignore[arg-type]
