@@ -19,7 +19,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from fedsocial.demo import CLIENTS, write_demo_data
+from fedsocial.demo import CLIENTS, free_ports, write_demo_data
 from fedsocial.generated import SCALE
 from fedsocial_common.kits import provision
 
@@ -46,7 +46,7 @@ def started(words, log, **options):
 @contextmanager
 def stock_runtime(folder, clients):
     """A SuperLink, and a SuperNode for each client in folder/data and folder/kits. Gives `flwr`'s environment."""
-    link, *ports = _free_ports(1 + len(clients))
+    link, *ports = free_ports(1 + len(clients))
 
     def environment(name):
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -89,7 +89,7 @@ def on_superlink(folder, rounds):
 
 
 def on_grpc(folder, rounds):
-    fedsocial, address = [sys.executable, "-m", "fedsocial"], f"127.0.0.1:{_free_ports(1)[0]}"
+    fedsocial, address = [sys.executable, "-m", "fedsocial"], f"127.0.0.1:{free_ports(1)[0]}"
     with ExitStack() as stack:
         for name in CLIENTS:
             data = folder / "data" / name
@@ -123,11 +123,6 @@ def _seconds_a_round(words, folder, rounds, environment):
             if len(times) == rounds:
                 return statistics.median(times[n] - times[n - 1] for n in range(1, rounds))
     raise RuntimeError(f"The run ended early:\n{''.join(lines)}")
-
-
-def _free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def _listens(port):

@@ -35,7 +35,7 @@ def run_demo(folder: Path) -> None:
         write_demo_data(data)
         provision(["127.0.0.1"], CLIENTS, kits)
     log.info("Starting a server and %d clients on this machine, with generated data in %s.", len(CLIENTS), data)
-    address = f"127.0.0.1:{_free_port()}"
+    address = f"127.0.0.1:{free_ports(1)[0]}"
     commands: dict[str, list[object]] = {
         "server": ["server", "--listen", address, "--catalogue", data / "catalogue.txt", "--scale", *SCALE]
     }
@@ -64,6 +64,6 @@ def _run_all(folder: Path, commands: dict[str, list[object]]) -> None:
             time.sleep(0.05)
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

@@ -1,6 +1,5 @@
 """What many tests need: small federations in this process, and the command as a process."""
 
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -42,11 +41,6 @@ def command(*words):
 
 def run(*words, timeout=180):
     return subprocess.run(command(*words), capture_output=True, text=True, timeout=timeout, check=False)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def frames(whole=None):

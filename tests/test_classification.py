@@ -16,6 +16,7 @@ from benchmarks.data.planted_labels import communities, second_hop
 from benchmarks.labelled_graphs import summary_of
 from fedsocial import inputs
 from fedsocial.answering.runs import FinishedRun
+from fedsocial.demo import free_ports
 from fedsocial.partition import write_holdings, write_split
 from fedsocial.simulation import Scenario, simulate_into
 from fedsocial_client.holdings import Holdings
@@ -31,7 +32,7 @@ from fedsocial_common.settings import Simulation
 from fedsocial_common.tasks import classification
 from fedsocial_common.tasks.classification import MOMENTS, SIZES, Classification
 from fedsocial_common.tasks.features import standardised
-from tests.support import command, free_port, run
+from tests.support import command, run
 
 SMALL, _ = communities(users=60, kinds=3, features=5)
 FORMS = [{"model": m, "variant": v} for m in ("geniepath", "geniepath-lazy") for v in ("tuned", "published")]
@@ -229,7 +230,7 @@ def test_predict_labels_every_user_in_the_order_asked(tmp_path, multi):
 def test_real_processes_train_a_classifier(tmp_path, privacy):
     whole, test = communities(users=1800, kinds=3, features=8)
     write_split(whole, Simulation(clients=3, partition="community"), 0, tmp_path)
-    names, address = [f"client-{number}" for number in (1, 2, 3)], f"127.0.0.1:{free_port()}"
+    names, address = [f"client-{number}" for number in (1, 2, 3)], f"127.0.0.1:{free_ports(1)[0]}"
     assert (
         run("provision", "--host", "127.0.0.1", "--clients", ",".join(names), "--out", tmp_path / "kits").returncode
         == 0

@@ -6,15 +6,13 @@ import zipfile
 from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
-from pathlib import Path
 
 import pytest
 
 from fedsocial_common import tables
 from fedsocial_common.datasets import DATASETS, fetch
 from fedsocial_common.errors import FedsocialError, InputError
-
-DATA = Path(__file__).parents[3] / "shared" / "data"
+from tests.support import SHARED_DATA, needs_shared_data
 
 
 @pytest.fixture
@@ -67,9 +65,9 @@ def test_an_unknown_name_lists_the_known():
         fetch("filmtrst")
 
 
-@pytest.mark.skipif(not DATA.exists(), reason="needs the public data sets")
+@needs_shared_data
 def test_the_publishers_archive(site):
-    shutil.copy(DATA / "filmtrust/filmtrust.zip", site)
+    shutil.copy(SHARED_DATA / "filmtrust/filmtrust.zip", site)
     files = fetch("filmtrust")
     assert (files.task, files.item_names) == ("rating", None)
     assert len(tables.read_interactions(files.data, rated=True).users.names) == 1_508

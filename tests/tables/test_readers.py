@@ -1,7 +1,6 @@
 import logging
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,8 +8,7 @@ import pytest
 
 from fedsocial_common import tables
 from fedsocial_common.ids import as_names
-
-DATA = Path(__file__).parents[3] / "shared" / "data"
+from tests.support import SHARED_DATA, needs_shared_data
 
 
 def rows(*columns):
@@ -94,11 +92,11 @@ def test_reading_a_file_imports_no_data_frame_library(file):
     assert not {"pandas", "polars", "pyarrow"}.intersection(modules)
 
 
-@pytest.mark.skipif(not DATA.exists(), reason="needs the public data sets")
+@needs_shared_data
 def test_published_files():
-    assert len(tables.read_interactions(DATA / "filmtrust/ratings.txt", rated=True).users) == 35_497 - 3
-    assert len(tables.read_links(DATA / "filmtrust/trust.txt").users) == 1_853
-    assert len(tables.read_interactions(DATA / "lastfm/user_artists.dat", rated=False).users) == 92_834
-    assert len(tables.read_links(DATA / "lastfm/user_friends.dat").users) == 2 * 12_717
-    names = tables.read_item_names(DATA / "lastfm/artists.dat")
+    assert len(tables.read_interactions(SHARED_DATA / "filmtrust/ratings.txt", rated=True).users) == 35_497 - 3
+    assert len(tables.read_links(SHARED_DATA / "filmtrust/trust.txt").users) == 1_853
+    assert len(tables.read_interactions(SHARED_DATA / "lastfm/user_artists.dat", rated=False).users) == 92_834
+    assert len(tables.read_links(SHARED_DATA / "lastfm/user_friends.dat").users) == 2 * 12_717
+    names = tables.read_item_names(SHARED_DATA / "lastfm/artists.dat")
     assert (len(names), names["1686"], names["2906"]) == (17_632, '"Weird Al" Yankovic', "Royce da 5'9\"")

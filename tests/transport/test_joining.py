@@ -1,5 +1,4 @@
 import logging
-import socket
 import ssl
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import grpc
 import pytest
 
+from fedsocial.demo import free_ports
 from fedsocial_client.connection import probe
 from fedsocial_common import wire
 from fedsocial_common.errors import FedsocialError, InputError
@@ -29,8 +29,7 @@ def refusal(kit, address):
 
 @pytest.fixture
 def port():
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        return unused.getsockname()[1]
+    return free_ports(1)[0]
 
 
 def test_a_client_waits_for_the_server_and_rejoins_after_a_restart(kits, port, caplog):
