@@ -84,7 +84,16 @@ def run_client(kit_folder: Path, data: tables.Source, address: str | None, out: 
             take_part(app, kit, address, patience=patience, finished=lambda: site.delivered or bool(site.failure))
         if site.failure is not None:
             raise site.failure
-        return conclude(site)
+        summary = conclude(site)
+        # Only now, so that the server can't tell.
+        try:
+            _check_data(site.holdings, folder.charter(), data, given)
+        except InputError as error:
+            raise InputError(
+                f"{error} The run is finished without such rows, and stored in {out}. "
+                "`fedsocial update` takes in the corrected file."
+            ) from error
+        return summary
 
 
 def check_client(kit_folder: Path, data: str, address: str | None, out: Path | None, given: inputs.Given) -> None:

@@ -76,9 +76,11 @@ class Explainer:
         friends = grounds.named[slice(*np.searchsorted(grounds.naming, [user, user + 1]))]
         here, attended = friends < len(model.users), self._listed[model.catalogued[had]] >= 0
         vectors = torch.zeros(len(friends), self._task.length)
-        vectors[here] = batch_of(*self._rows(model, grounds, friends[here]), None).own
+        vectors[torch.as_tensor(here)] = batch_of(*self._rows(model, grounds, friends[here]), None).own
         if not here.all():
-            vectors[~here] = torch.as_tensor(grounds.visitor_vectors[friends[~here] - len(model.users)])
+            vectors[torch.as_tensor(~here)] = torch.as_tensor(
+                grounds.visitor_vectors[friends[~here] - len(model.users)]
+            )
         _, messages, features, _ = self._rows(model, grounds, np.array([user]))
         target = grounds.strength * factors[grounds.first_column :][: self._task.length]
         by_items, by_friends = self._attribute(grounds, _Neighbours(messages, features, vectors), target)
@@ -120,9 +122,9 @@ class Explainer:
         A share is an integrated gradient (Sundararajan, Taly and Yan 2017): what the neighbour adds to the score as
         all neighbours' vectors grow from zero to what they are. Each step of that way is a copy of the user.
         """
-        nodes, widths = np.polynomial.legendre.leggauss(_STEPS)
+        nodes, spans = np.polynomial.legendre.leggauss(_STEPS)
         growth = torch.tensor(np.r_[(nodes + 1) / 2, 1], dtype=torch.float32)[:, None, None]
-        widths, copies = torch.tensor(np.r_[widths / 2, 0], dtype=torch.float32), _STEPS + 1
+        widths, copies = torch.tensor(np.r_[spans / 2, 0], dtype=torch.float32), _STEPS + 1
         wholes = neighbours.messages, neighbours.friends
         grown = [(growth * whole).flatten(0, 1).requires_grad_() for whole in wholes]
         items, friends = (np.repeat(np.arange(copies), len(whole)) for whole in wholes)

@@ -37,5 +37,5 @@ class Grounds:
 
     @classmethod
     def restore(cls, arrays: Arrays, plain: dict[str, Any]) -> "Grounds":
-        given = {each.name: arrays.get(each.name) for each in fields(cls)} | plain
+        given: dict[str, Any] = {each.name: arrays.get(each.name) for each in fields(cls)} | plain
         return cls(**given | {"visitors": as_names(plain["visitors"])})

@@ -83,4 +83,4 @@ def last_of_each(first: Ids, second: Ids) -> Positions:
     pairs = first.codes * len(second.names) + second.codes
     order = np.argsort(pairs, kind="stable")
     pairs.sort()
-    return order[np.diff(pairs, append=-1) != 0]
+    return np.compress(np.diff(pairs, append=-1) != 0, order)

@@ -57,8 +57,12 @@ def test_an_off_scale_rating_gets_its_file_and_line_before_joining(lab):
 
 def test_a_server_that_lies_about_the_scale_keeps_nobody_away(lab):
     """Or it could ask whether anyone has given a rating above some value."""
-    finish(lab.server("--scale", 1, 4, "--rounds", 1), *(clients := lab.clients()))
-    for client in clients:
+    server, clients = lab.server("--scale", 1, 4, "--rounds", 1), lab.clients()
+    finish(server)
+    assert "Round 1 of 1, with 3 clients" in server.said
+    for name, client in zip(lab.names, clients, strict=True):
+        assert "ratings.csv, line " in refusal(client, 2)
+        assert (lab.sites / name / "run" / "models.safetensors").exists()
         assert "off the run's scale of 1 to 4, and are left out" in client.said
 
 

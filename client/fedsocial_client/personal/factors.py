@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 
 from fedsocial_client.graph import Floats, Rows
 
@@ -10,7 +11,7 @@ _WIDTH, _SWEEPS, _ITERATIONS = 8, 6, 3
 _RIDGE, _CHOICE_RIDGE, _WEIGHING_RIDGE = 10.0, 100.0, 6.0
 
 
-def matrix(rows: Rows, values: Floats, items: int) -> scipy.sparse.csr_array:
+def matrix(rows: Rows, values: NDArray[np.floating], items: int) -> scipy.sparse.csr_array:
     """[users, items]."""
     return scipy.sparse.csr_array((values, rows.item, np.r_[0, np.cumsum(rows.counts)]), (rows.users, items))
 

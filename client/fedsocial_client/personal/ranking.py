@@ -79,7 +79,7 @@ class Sources:
 def personal_ranking(graph: Graph, friendships: Friendships, task: Ranking, federated: Federated | None) -> Personal:
     """With nothing `federated`, this is the client alone: the other sources, from its own rows."""
     table = _table(task, federated)
-    choices, tally = federated.grounds.choices if federated else (), Tally()
+    choices, tally = federated.grounds.choices if federated else np.zeros(0, np.float32), Tally()
     if not len(choices):
         sources = _sources(graph, graph.fit, friendships, table, federated)
         choices, tally = _choose(sources, graph.held, listed_items(federated.shared) if federated else 0)
@@ -130,7 +130,7 @@ def _sources(graph: Graph, rows: Rows, links: Friendships, table: ItemTable, fed
         history=history,
         trust=scipy.sparse.csr_array((trust, (links.user, links.friend)), (rows.users, rows.users)),
         limits=None,
-        grounds=federated and replace(federated.grounds, first_column=1, values=ones, echo=echo),
+        grounds=replace(federated.grounds, first_column=1, values=ones, echo=echo) if federated else None,
     )
     users = [np.ones((rows.users + 1, 1)), attended, alike, attended]
     shared, local = slice(1, items.shape[1]), slice(items.shape[1], None)

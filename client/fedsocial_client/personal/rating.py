@@ -64,7 +64,7 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
         own = [Part(np.pad(u, ((0, 1), (0, 0))), i, start) for (u, i), start in zip(local, starts, strict=True)]
         return Part(baseline.users, baseline.items, start=1.0), [*shared, *own], baseline.errors
 
-    weights, tally = federated.grounds.choices if federated else (), Tally()
+    weights, tally = federated.grounds.choices.astype(float) if federated else np.zeros(0), Tally()
     if not len(weights):
         base, parts, errors = fit(graph.fit)
         weights, predicted = _weigh(base, parts, graph.held.valued((graph.held.value - mean) / deviation))
@@ -76,8 +76,9 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
     users = deviation * np.hstack([base.users, *([sum(weighed[:own])] if own else []), *weighed[own:]])
     users[:, 0] += mean
     items = np.hstack([base.items, *(part.items for part in parts[:own][:1] + parts[own:])])
-    grounds = federated and replace(
-        federated.grounds,
+    grounds = federated.grounds if federated else None
+    grounds = grounds and replace(
+        grounds,
         choices=np.array(weights, np.float32),
         first_column=base.items.shape[1],
         strength=float(deviation * weights[0]),
