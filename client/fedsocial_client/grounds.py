@@ -38,4 +38,5 @@ class Grounds:
     @classmethod
     def restore(cls, arrays: Arrays, plain: dict[str, Any]) -> "Grounds":
         given: dict[str, Any] = {each.name: arrays.get(each.name) for each in fields(cls)} | plain
-        return cls(**given | {"visitors": as_names(plain["visitors"])})
+        given["visitors"] = as_names(plain["visitors"])
+        return cls(**given)
