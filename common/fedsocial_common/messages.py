@@ -2,6 +2,7 @@
 that carries a `Release`, sealed `Parcels` if it shares with friends, and `Done`."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, Self
@@ -16,6 +17,7 @@ from fedsocial_common.storage import Arrays
 
 JOIN, TRAIN, FINISH = "query.join", "train", "query.finish"
 OFFER_LINKS, OFFER_VECTORS, TAKE_VECTORS = "query.offer_links", "query.offer_vectors", "query.take_vectors"
+_RAW, _NUMBERS = "raw", re.compile(r"\|[biu]1|<[iuf][248]")
 
 
 class Refusal(StrEnum):
@@ -38,7 +40,7 @@ class Header(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     def pack(self, arrays: Mapping[str, NDArray[Any]] | None = None) -> RecordDict:
-        record = ArrayRecord({name: Array(array) for name, array in (arrays or {}).items()})
+        record = ArrayRecord({name: _encoded(array) for name, array in (arrays or {}).items()})
         return RecordDict({"config": ConfigRecord({type(self).__name__: self.model_dump_json()}), "arrays": record})
 
     @classmethod
@@ -111,13 +113,7 @@ def charter_text(content: RecordDict) -> str:
 
 def arrays_of(content: RecordDict) -> Arrays:
     """Raises ValueError if the content is anything else."""
-    try:
-        arrays = {name: array.numpy() for name, array in content.array_records["arrays"].items()}
-    except Exception as error:  # a peer chose these bytes, and NumPy's reader has no error type of its own
-        raise ValueError("not an array") from error
-    if not all(isinstance(array, np.ndarray) for array in arrays.values()):  # NumPy also opens archives
-        raise ValueError("not an array")
-    return arrays
+    return {name: _decoded(array) for name, array in content.array_records["arrays"].items()}
 
 
 def digest(request: Request, arrays: Arrays) -> bytes:
@@ -127,3 +123,14 @@ def digest(request: Request, arrays: Arrays) -> bytes:
         whole.update(f"\n{name} {array.dtype.str} {array.shape}\n".encode())
         whole.update(array.tobytes())
     return whole.digest()
+
+
+def _encoded(array: NDArray[Any]) -> Array:
+    """Flower's usual form is an .npy file, whose header takes longer to write and parse than a small array does."""
+    return Array(array.dtype.str, array.shape, _RAW, array.tobytes())
+
+
+def _decoded(array: Array) -> NDArray[Any]:
+    if array.stype != _RAW or not _NUMBERS.fullmatch(array.dtype):
+        raise ValueError("not an array")
+    return np.frombuffer(array.data, array.dtype).reshape(array.shape).copy()

@@ -169,6 +169,15 @@ def test_bytes_that_are_no_array_raise_the_error_that_both_sides_expect(data):
         messages.arrays_of(RecordDict({"arrays": ArrayRecord({"words": Array("f", (1,), "numpy.ndarray", data)})}))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape", "data"),
+    [("|O", (1,), bytes(8)), ("(,", (1,), b"x"), ("<f4", (2,), bytes(4)), ("<f4", (1,), b"x"), ("<f4", (2**70,), b"")],
+)
+def test_an_array_that_is_not_what_it_says_is_a_value_error(dtype, shape, data):
+    with pytest.raises(ValueError, match=r"array|buffer|dimension"):
+        messages.arrays_of(RecordDict({"arrays": ArrayRecord({"x": Array(dtype, shape, "raw", data)})}))
+
+
 def test_nothing_malformed_raises_or_costs_anything(lab):
     liar = Liar(lab)
     charter, shared = liar.task.charter, liar.task.initial()
