@@ -90,6 +90,8 @@ class Run:
 def simulate(data: Source, *, test: Source | float | None = None, out: Folder | None = None, **settings: Any) -> Run:
     """As `fedsocial simulate`, whose flags are the `settings`. Without `out`, the run lasts as long as the object."""
     refuse_unknown(settings, *SIMULATION_GROUPS)
+    if isinstance(settings.get("start_from"), Run):
+        settings["start_from"] = settings["start_from"].folder
     scenario = Scenario.read(data, test, settings)
     temporary = tempfile.TemporaryDirectory(prefix="fedsocial-")
     folder = Path(temporary.name if out is None else out)
@@ -107,4 +109,6 @@ def client(data: Source, *, kit: Folder, out: Folder, server: str | None = None,
 
 
 def _texts(ids: Id | Iterable[Id]) -> list[str]:
+    if hasattr(ids, "columns"):
+        raise InputError('Ids must be one column, such as frame["user"], and not a whole data frame.')
     return [str(each) for each in ids] if isinstance(ids, Iterable) and not isinstance(ids, str) else [str(ids)]

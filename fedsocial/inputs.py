@@ -12,7 +12,7 @@ from fedsocial_common.charter import Charter
 from fedsocial_common.errors import InputError
 from fedsocial_common.ids import Names, as_names
 from fedsocial_common.records import Interactions, Labels
-from fedsocial_common.settings import DataFiles, PublicFiles, Sharing, Training
+from fedsocial_common.settings import DataFiles, Sharing, Training
 
 log = logging.getLogger("fedsocial")
 
@@ -50,12 +50,12 @@ def read_holdings(data: tables.Source, given: Given, *, task: str | None, labels
 
 def draw_up(given: Given, whole: Holdings | None = None) -> Charter:
     """A new run's charter. A simulation, which has the `whole` data, derives from it what wasn't given."""
-    settings, files = Training.pick(given), PublicFiles.pick(given)
+    settings, listed = Training.pick(given), given.get("catalogue")
     derived = []
-    if files.catalogue is not None:
-        catalogue = tables.read_names(files.catalogue)
+    if listed is not None:
+        catalogue = tables.read_names(listed)
         if whole is not None:
-            tables.require_shared_ids(files.catalogue, "id", catalogue, catalogue_of(whole))
+            tables.require_shared_ids(listed, "id", catalogue, catalogue_of(whole))
     elif whole is None:
         raise InputError(
             "A server needs --catalogue FILE: the public list of item ids, or of labels, one on each line."
@@ -77,14 +77,14 @@ def draw_up(given: Given, whole: Holdings | None = None) -> Charter:
             "Derived the %s from DATA, which ε doesn't cover. For real use, give %s.",
             *(" and the ".join(derived), " and ".join(f"--{name}" for name in derived)),
         )
-    return Charter(secrets.token_hex(16), settings, catalogue, _feature_names(files, whole))
+    return Charter(secrets.token_hex(16), settings, catalogue, _feature_names(given.get("feature_names"), whole))
 
 
 def catalogue_of(whole: Holdings) -> Names:
     return whole.rows.labels.names if isinstance(whole.rows, Labels) else whole.rows.items.names
 
 
-def _feature_names(files: PublicFiles, whole: Holdings | None) -> Names:
-    if files.feature_names is not None:
-        return tables.read_names(files.feature_names)
+def _feature_names(listed: tables.Source | None, whole: Holdings | None) -> Names:
+    if listed is not None:
+        return tables.read_names(listed)
     return whole.features.columns if whole and whole.features else as_names([])

@@ -154,6 +154,19 @@ def test_polars_and_shuffled_rows_give_the_same_run(tables):
     assert "ε = " in repr(first)
 
 
+def test_a_catalogue_may_be_a_frame_and_a_start_a_run(tables):
+    items = pd.DataFrame({"item": [*tables[0].item.unique(), "unrated"]})
+    first = fedsocial.simulate(tables[0], catalogue=items, **SETTINGS)
+    assert "unrated" in first.recommend("user-001", k=1000).item.tolist()
+    second, from_folder = (fedsocial.simulate(tables[0], start_from=each, **SETTINGS) for each in (first, first.folder))
+    assert second.summary == from_folder.summary != first.summary
+
+
+def test_a_frame_is_not_taken_for_the_ids_of_its_columns(trained, tables):
+    with pytest.raises(fedsocial.InputError, match="one column"):
+        trained.recommend(tables[0][["user"]])
+
+
 def test_an_unknown_setting_is_refused_by_name(tables):
     with pytest.raises(fedsocial.InputError, match="'epsilom'"):
         fedsocial.simulate(tables[0], epsilom=2)

@@ -1,5 +1,6 @@
 """Every setting, declared once. Flags, the TOML file, the Python API and `flwr run` all come through here."""
 
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -25,7 +26,8 @@ class Settings(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             cause = problem["msg"].removeprefix("Value error, ")
-            where = f"{flag(str(problem['loc'][0]))} {problem['input']}: " if problem["loc"] else ""
+            value = textwrap.shorten(str(problem["input"]), 200)
+            where = f"{flag(str(problem['loc'][0]))} {value}: " if problem["loc"] else ""
             raise InputError(f"{where}{cause}.") from None
 
 
