@@ -68,6 +68,10 @@ def open_site(kit: Kit, data: tables.Source, folder: RunFolder | None, given: in
     holdings = inputs.read_holdings(source, given, task=None)
     if Sharing.pick(given).share_with_friends and not set(holdings.links.clients.names) & set(kit.roster.clients):
         log.warning("No row of --friends has a `client` of this roster, so there is nobody to share with.")
+    elif Sharing.pick(given).share_with_friends and (
+        strangers := sorted(set(holdings.links.clients.names) - {"", *kit.roster.clients})
+    ):
+        log.warning("--friends names the `client` %r, which isn't on the roster, so can't share.", strangers[0])
     return Site(guard, kit.roster.fingerprint, holdings, Sharing.pick(given).share_with_friends, folder)
 
 
