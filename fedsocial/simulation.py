@@ -128,10 +128,11 @@ def simulate(scenario: Scenario, engine: Engine | None = None) -> Result:
     # With one seed, a run would otherwise repeat the noise of the run that it starts from.
     salt = (int(fingerprint(scenario.start), 16),) if scenario.start else ()
     sites = simulated_sites(task, parts, shares_with_friends=scenario.sharing.share_with_friends, salt=salt)
+    del parts  # so that each client's tables are freed once it is done
     if engine is None:
         federation = federate(task, sites, start=scenario.start)
         log.info(FITTING)
-        endings = {name: ending(sites.pop(name)) for name in parts}
+        endings = {name: ending(sites.pop(name)) for name in list(sites)}
     else:
         federation = Federation(task, sites.keys(), _ROSTER, scenario.start)
         endings = engine(federation, sites)
@@ -152,10 +153,10 @@ def simulated_sites(
     """Clients that allow just what the run asks for, each with a ledger of its own that isn't kept."""
     settings, keyrings = task.settings, Keyring.for_simulation(parts)
     limits = Limits(max_epsilon=settings.epsilon, max_delta=settings.delta, allow=("secure", settings.model))
-    sites = {}
+    sites, names = {}, frozenset(parts)
     for number, (name, holdings) in enumerate(parts.items()):
         simulated = Simulated(None if settings.seed is None else (settings.seed, number, *salt), masked)
-        guard = Guard(keyrings[name], parts.keys(), limits, Ledger(), simulated)
+        guard = Guard(keyrings[name], names, limits, Ledger(), simulated)
         sites[name] = Site(guard, _ROSTER, holdings, shares_with_friends, task=task)
     return sites
 

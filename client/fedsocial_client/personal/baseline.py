@@ -10,7 +10,7 @@ import numpy as np
 from fedsocial_client.graph import Floats, Friendships, Rows
 from fedsocial_client.personal.biases import Biases, Estimate, Prior, fit_biases, posterior
 
-ITEM_TRAITS = ("one", "bias", "popularity", "doubt")
+ITEM_TRAITS = ("one", "bias", "popularity", "doubt", "hearsay")
 
 # The user's trait, the item's trait, and the weight that the product has until the rows say otherwise.
 _TERMS = (
@@ -30,8 +30,10 @@ _TERMS = (
     ("bias", "popularity", 0.0),
     ("slope on popularity", "popularity", 1.0),
     ("one", "doubt", 0.0),
+    ("one", "hearsay", 0.0),  # noisy counts can make the sums seem surer than they are
 )
 _LEEWAY = 0.018  # how far, in standard units, a term is expected to move predictions beyond its starting weight
+_AMPLE, _CLEARLY = 20.0, 1.5  # a mean precision that is beyond doubt, and standard errors
 _CHUNK = 500_000
 
 
@@ -43,6 +45,20 @@ class Baseline:
 
 
 def fit_baseline(rows: Rows, prior: Prior, popularity: Floats, friendships: Friendships) -> Baseline:
+    """With what other clients say of the items, unless the rows show clearly that it is only noise."""
+    informed = _fit(rows, prior, popularity, friendships)
+    if not prior.precision.any() or prior.precision[rows.item].sum() > _AMPLE * len(rows):
+        return informed
+    plain = _fit(rows, Prior(0 * prior.precision, 0 * prior.pull), popularity, friendships)
+    loss = informed.errors**2 - plain.errors**2
+    if loss.sum() <= _CLEARLY * np.sqrt(loss @ loss):
+        return informed
+    # The bias of an item that this client has never seen is all hearsay, and so cancels.
+    plain.users[:, ITEM_TRAITS.index("hearsay")] = -plain.users[:, ITEM_TRAITS.index("bias")]
+    return plain
+
+
+def _fit(rows: Rows, prior: Prior, popularity: Floats, friendships: Friendships) -> Baseline:
     # One more user, who has no rows, stands for strangers.
     rows = Rows(rows.users + 1, rows.user, rows.item, rows.value, rows.key)
     biases = fit_biases(rows, prior)
@@ -51,6 +67,7 @@ def fit_baseline(rows: Rows, prior: Prior, popularity: Floats, friendships: Frie
         "bias": biases.item,
         "popularity": Estimate.known(popularity, rows.item),
         "doubt": biases.item_doubt,
+        "hearsay": biases.hearsay,
     }
     user = _user_traits(rows, biases, item, friendships)
 

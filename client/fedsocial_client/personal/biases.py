@@ -38,7 +38,6 @@ class Prior:
 
     precision: Floats
     pull: Floats
-    variance: float | None  # of all items' biases, if the federation has estimated it
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,7 @@ class Biases:
     user: Estimate
     item: Estimate
     item_doubt: Estimate  # the share of its prior variance that an item's bias still has
+    hearsay: Estimate  # the part of an item's bias that comes from other clients
     errors: Floats  # each row's leave-one-out error
 
 
@@ -63,7 +63,7 @@ def posterior(
 def fit_biases(rows: Rows, prior: Prior) -> Biases:
     """`rows.value` is in standard units."""
     items, offset, noise = len(prior.pull), 0.0, _START_NOISE
-    user_variance, item_variance = _START_VARIANCE, prior.variance or _START_VARIANCE
+    user_variance, item_variance = _START_VARIANCE, _START_VARIANCE
     doubt = 1 / (prior.precision + 1 / item_variance)
     item, item_doubt = Estimate.known(prior.pull * doubt, rows.item), Estimate.known(doubt, rows.item)
     for _ in range(_SWEEPS):
@@ -77,10 +77,10 @@ def fit_biases(rows: Rows, prior: Prior) -> Biases:
 
         errors, item_share = target - item.without, item_doubt * _constant(1 / item_variance)
         user_variance = _variance(user, user_doubt, user_variance)
-        item_variance = prior.variance or _variance(item, item_doubt, item_variance)
+        item_variance = _variance(item, item_doubt, item_variance)
         unexplained = float(errors @ errors - np.sum(user_doubt.without + item_doubt.without))
         noise = max((unexplained + _START_WEIGHT * _START_NOISE) / (len(rows) + _START_WEIGHT), 0.02)
-    return Biases(offset, user, item, item_share, errors)
+    return Biases(offset, user, item, item_share, item_doubt * Estimate.known(prior.pull, rows.item), errors)
 
 
 def _constant(value: float) -> Estimate:

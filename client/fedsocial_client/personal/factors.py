@@ -13,15 +13,19 @@ _RIDGE, _CHOICE_RIDGE, _WEIGHING_RIDGE = 10.0, 100.0, 6.0
 
 def matrix(rows: Rows, values: NDArray[np.floating], items: int) -> scipy.sparse.csr_array:
     """[users, items]."""
-    return scipy.sparse.csr_array((values, rows.item, np.r_[0, np.cumsum(rows.counts)]), (rows.users, items))
+    ends = np.r_[0, np.cumsum(rows.counts)].astype(np.int32)
+    return scipy.sparse.csr_array((values, rows.item.astype(np.int32), ends), (rows.users, items))
 
 
 def least_squares(targets: scipy.sparse.csr_array, vectors: Floats, ridge: float) -> Floats:
     """For each row of `targets`, the vector whose products with `vectors` best fit the entries that it has."""
     width = vectors.shape[1]
     present = scipy.sparse.csr_array((np.ones(targets.nnz), targets.indices, targets.indptr), targets.shape)
-    grams = present @ (vectors[:, :, None] * vectors[:, None, :]).reshape(len(vectors), width**2)
-    grams = np.asarray(grams).reshape(targets.shape[0], width, width) + ridge * np.eye(width)
+    # A Gram matrix is symmetric, so only its upper half is summed.
+    row, column = np.triu_indices(width)
+    place = np.zeros((width, width), np.int64)
+    place[row, column] = place[column, row] = np.arange(len(row))
+    grams = (present @ np.ascontiguousarray(vectors[:, row] * vectors[:, column]))[:, place] + ridge * np.eye(width)
     return np.asarray(np.linalg.solve(grams, (targets @ vectors)[..., None])[..., 0], np.float64)
 
 

@@ -45,9 +45,9 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
     """With nothing `federated`, this is the client alone: the same model on its own rows."""
     if federated is None:
         mean, deviation = _own_moments(graph.rows, task)
-        table = ItemTable(as_names([]), np.array([[1, 0, 0, 1]], np.float32))
+        table = ItemTable(as_names([]), np.array([[1, 0, 0, 1, 0]], np.float32))
         popular = np.zeros(len(graph.items))
-        prior = Prior(popular, popular, variance=None)
+        prior = Prior(popular, popular)
     else:
         _, mean, deviation = federated.outcome.shared["moments"]
         table = _table(task, federated)
@@ -120,7 +120,7 @@ def _table(task: Rating, federated: Federated) -> ItemTable:
     precision, _ = natural(shared["evidence"], shared["gain"], float(shared["evidence_noise"][0]))
     doubt = 1 / (1 + precision * shared["bias_variance"])
     traits = [np.r_[shared["bias"], 0], popularity(np.r_[shared["count"], 0], shared["count"]), np.r_[doubt, 1]]
-    factors = np.column_stack([np.ones(len(doubt) + 1), *traits, federated.targets]).astype(np.float32)
+    factors = np.column_stack([np.ones(len(doubt) + 1), *traits, traits[0], federated.targets]).astype(np.float32)
     return ItemTable(task.charter.catalogue, factors)
 
 
@@ -133,4 +133,4 @@ def _others_evidence(graph: Graph, outcome: Outcome) -> Prior:
         others[own["items"]] -= own[name]
         sums.append(others[graph.catalogued])
     precision, pull = natural(sums[0], sums[1], float(shared["evidence_noise"][0]))
-    return Prior(precision, pull, float(shared["bias_variance"][0]))
+    return Prior(precision, pull)
