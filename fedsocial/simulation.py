@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from fedsocial_client.ledger import Ledger
 from fedsocial_client.metrics import scores
 from fedsocial_client.outcomes import write_outcomes
 from fedsocial_client.predictors import Predictor, write_models
+from fedsocial_client.recommender import Recommender
 from fedsocial_client.site import Site
 from fedsocial_common import storage, tables
 from fedsocial_common.charter import Charter
@@ -132,7 +133,9 @@ def simulate(scenario: Scenario, engine: Engine | None = None) -> Result:
     if engine is None:
         federation = federate(task, sites, start=scenario.start)
         log.info(FITTING)
-        endings = {name: ending(sites.pop(name)) for name in list(sites)}
+        endings: dict[str, Ending] = {}
+        for name in list(sites):
+            endings[name] = _with_tables_of(next(iter(endings.values()), None), ending(sites.pop(name)))
     else:
         federation = Federation(task, sites.keys(), _ROSTER, scenario.start)
         endings = engine(federation, sites)
@@ -187,6 +190,15 @@ def _app(site: Site) -> ClientApp:
 def ending(site: Site) -> Ending:
     assert site.learner and site.outcome
     return site.outcome, site.learner.personalise(site.outcome), site.learner.alone()
+
+
+def _with_tables_of(first: Ending | None, own: Ending) -> Ending:
+    """Every client has the same shared parameters and table of the catalogue, so one copy serves all."""
+    outcome, joined, alone = own
+    if first and isinstance(joined.model, Recommender) and isinstance(first[1].model, Recommender):
+        outcome = replace(outcome, shared=first[0].shared)
+        joined = replace(joined, model=replace(joined.model, table=first[1].model.table))
+    return outcome, joined, alone
 
 
 def _compared(

@@ -155,3 +155,10 @@ def test_the_shelf_finds_exactly_what_scoring_every_item_finds(seed):
     np.testing.assert_allclose(best.scores, -np.sort(-every, axis=1)[:, :k], atol=1e-5)
     found = np.isfinite(best.scores)
     np.testing.assert_allclose(np.take_along_axis(every, best.items, axis=1)[found], best.scores[found], atol=1e-5)
+
+
+@TASKS
+def test_a_simulation_keeps_one_table_of_the_catalogue_however_many_clients_it_has(task):
+    result = simulate(scenario(task=task, rounds=1))
+    assert len({id(model.table) for model in result.models.values()}) == 1
+    assert len({id(outcome.shared) for outcome in result.outcomes.values()}) == 1
