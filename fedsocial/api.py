@@ -15,9 +15,19 @@ from fedsocial import updating
 from fedsocial.answering.explaining import Explanations, as_table
 from fedsocial.answering.runs import FinishedRun
 from fedsocial.deployment import run_client
+from fedsocial.device import on_device
 from fedsocial.simulation import Scenario, simulate_into
 from fedsocial_common.errors import InputError
-from fedsocial_common.settings import SIMULATION_GROUPS, DataFiles, Expected, Limits, Sharing, Waiting, refuse_unknown
+from fedsocial_common.settings import (
+    SIMULATION_GROUPS,
+    DataFiles,
+    Expected,
+    Hardware,
+    Limits,
+    Sharing,
+    Waiting,
+    refuse_unknown,
+)
 from fedsocial_common.summary import Summary, in_words
 from fedsocial_common.tables import Source
 
@@ -89,13 +99,14 @@ class Run:
 
 def simulate(data: Source, *, test: Source | float | None = None, out: Folder | None = None, **settings: Any) -> Run:
     """As `fedsocial simulate`, whose flags are the `settings`. Without `out`, the run lasts as long as the object."""
-    refuse_unknown(settings, *SIMULATION_GROUPS)
+    refuse_unknown(settings, *SIMULATION_GROUPS, Hardware)
     if isinstance(settings.get("start_from"), Run):
         settings["start_from"] = settings["start_from"].folder
     scenario = Scenario.read(data, test, settings)
     temporary = tempfile.TemporaryDirectory(prefix="fedsocial-")
     folder = Path(temporary.name if out is None else out)
-    simulate_into(folder, scenario)
+    with on_device(settings):
+        simulate_into(folder, scenario)
     run = Run(folder)
     run._temporary = temporary
     return run
@@ -103,8 +114,9 @@ def simulate(data: Source, *, test: Source | float | None = None, out: Folder | 
 
 def client(data: Source, *, kit: Folder, out: Folder, server: str | None = None, **settings: Any) -> Run:
     """As `fedsocial client`, whose flags are the `settings`."""
-    refuse_unknown(settings, DataFiles, Expected, Limits, Sharing, Waiting)
-    run_client(Path(kit), data, server, Path(out), settings)
+    refuse_unknown(settings, DataFiles, Expected, Limits, Sharing, Waiting, Hardware)
+    with on_device(settings):
+        run_client(Path(kit), data, server, Path(out), settings)
     return Run(out)
 
 

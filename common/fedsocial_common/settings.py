@@ -118,6 +118,12 @@ class Expected(Settings):
     )
 
 
+class Hardware(Settings):
+    """hardware"""
+
+    device: Literal["cpu", "cuda"] = Field("cpu", description="where the clients' passes run")
+
+
 class Waiting(Settings):
     """waiting"""
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedsocial.commands import flags
 from fedsocial_common.errors import InputError
-from fedsocial_common.settings import DataFiles, Expected, Limits, Sharing, Waiting
+from fedsocial_common.settings import DataFiles, Expected, Hardware, Limits, Sharing, Waiting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--check", action="store_true", help="try the data, the kit and the connection; spend nothing")
     parser.add_argument("--out", type=Path, metavar="RUN", help="the folder to write; --check needs none")
-    flags.add_settings(parser, DataFiles, Expected, Limits, Sharing, Waiting)
+    flags.add_settings(parser, DataFiles, Expected, Limits, Sharing, Waiting, Hardware)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -23,10 +23,12 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.out is None and not arguments.check:
         raise InputError("Give --out RUN, the folder to write.")
     from fedsocial.deployment import check_client, run_client
+    from fedsocial.device import on_device
     from fedsocial_common.summary import in_words
 
     command = (arguments.kit, arguments.data, arguments.server, arguments.out, given)
-    if arguments.check:
-        check_client(*command)
-    else:
-        print(f"\n{in_words(run_client(*command))}", file=sys.stderr)
+    with on_device(given):
+        if arguments.check:
+            check_client(*command)
+        else:
+            print(f"\n{in_words(run_client(*command))}", file=sys.stderr)

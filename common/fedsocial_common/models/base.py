@@ -54,9 +54,9 @@ class Network:
         return np.repeat(social, [shape.numel() for shape in self.shapes.values()])
 
     def flatten(self, weights: dict[str, Tensor]) -> NDArray[np.float32]:
-        return torch.cat([torch.zeros(0), *(weights[name].detach().flatten() for name in self.shapes)]).numpy(
-            force=True
-        )
+        return torch.cat(
+            [torch.zeros(0, device="cpu"), *(weights[name].detach().cpu().flatten() for name in self.shapes)]
+        ).numpy(force=True)
 
     def named(self, weights: Tensor) -> dict[str, Tensor]:
         parts = weights.split_with_sizes([shape.numel() for shape in self.shapes.values()], dim=-1)

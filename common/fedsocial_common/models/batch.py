@@ -131,7 +131,8 @@ def _products(matrices: Tensor, vectors: Tensor) -> Tensor:
         return (matrices * vectors[:, None, :]).sum(-1)
     # The copies are views of one matrix. With `@`, a user's rounding could depend on their place in the batch.
     users, width = vectors.shape
-    columns, starts = torch.arange(width).expand(users, -1), torch.arange(0, users * width, width)
+    columns = torch.arange(width, device=vectors.device).expand(users, -1)
+    starts = torch.arange(0, users * width, width, device=vectors.device)
     return _bags(matrices[0].T, columns.flatten(), starts, vectors.flatten())
 
 

@@ -22,16 +22,21 @@ NEED_ITEMS = ("fesog", "fedgnn", "fedmf")  # and so can't classify
 
 def build(inputs: int, outputs: int, settings: Training) -> Network:
     """The part of the model that the federation trains. Every party builds the same one from the same settings."""
-    with torch.random.fork_rng(devices=[]):
+    # A GPU would draw other numbers from the same seed.
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(settings.seed or 0)
-        if ":" in settings.model:
-            return outside_network(inputs, outputs, settings)
-        if settings.model not in MODELS:
-            raise InputError(
-                f"--model {settings.model}: choose one of {', '.join(MODELS)}, or your own as package.module:Class."
-            )
-        _refuse_idle_ablations(settings)
-        return Network(MODELS[settings.model](inputs, outputs, settings), social=not settings.private)
+        network = (outside_network if ":" in settings.model else _own_network)(inputs, outputs, settings)
+    network.model.to(torch.get_default_device())
+    return network
+
+
+def _own_network(inputs: int, outputs: int, settings: Training) -> Network:
+    if settings.model not in MODELS:
+        raise InputError(
+            f"--model {settings.model}: choose one of {', '.join(MODELS)}, or your own as package.module:Class."
+        )
+    _refuse_idle_ablations(settings)
+    return Network(MODELS[settings.model](inputs, outputs, settings), social=not settings.private)
 
 
 def _refuse_idle_ablations(settings: Training) -> None:
