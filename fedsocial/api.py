@@ -18,16 +18,7 @@ from fedsocial.deployment import run_client
 from fedsocial.device import on_device
 from fedsocial.simulation import Scenario, simulate_into
 from fedsocial_common.errors import InputError
-from fedsocial_common.settings import (
-    SIMULATION_GROUPS,
-    DataFiles,
-    Expected,
-    Hardware,
-    Limits,
-    Sharing,
-    Waiting,
-    refuse_unknown,
-)
+from fedsocial_common.settings import CLIENT_GROUPS, SIMULATION_GROUPS, DataFiles, Hardware, refuse_unknown
 from fedsocial_common.summary import Summary, in_words
 from fedsocial_common.tables import Source
 
@@ -114,7 +105,7 @@ def simulate(data: Source, *, test: Source | float | None = None, out: Folder | 
 
 def client(data: Source, *, kit: Folder, out: Folder, server: str | None = None, **settings: Any) -> Run:
     """As `fedsocial client`, whose flags are the `settings`."""
-    refuse_unknown(settings, DataFiles, Expected, Limits, Sharing, Waiting, Hardware)
+    refuse_unknown(settings, *CLIENT_GROUPS)
     with on_device(settings):
         run_client(Path(kit), data, server, Path(out), settings)
     return Run(out)

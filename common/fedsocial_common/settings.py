@@ -138,6 +138,7 @@ class Pacing(Settings):
     linger: float = Field(60.0, ge=0, description="seconds to wait at the end for absent clients to fetch the model")
 
 
+CLIENT_GROUPS = (DataFiles, Expected, Limits, Sharing, Waiting, Hardware)
 SIMULATION_GROUPS = (DataFiles, Training, PublicFiles, Simulation, Sharing)
 
 

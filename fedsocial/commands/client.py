@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedsocial.commands import flags
 from fedsocial_common.errors import InputError
-from fedsocial_common.settings import DataFiles, Expected, Hardware, Limits, Sharing, Waiting
+from fedsocial_common.settings import CLIENT_GROUPS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--check", action="store_true", help="try the data, the kit and the connection; spend nothing")
     parser.add_argument("--out", type=Path, metavar="RUN", help="the folder to write; --check needs none")
-    flags.add_settings(parser, DataFiles, Expected, Limits, Sharing, Waiting, Hardware)
+    flags.add_settings(parser, *CLIENT_GROUPS)
 
 
 def run(arguments: argparse.Namespace) -> None:
