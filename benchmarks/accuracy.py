@@ -22,11 +22,13 @@ from benchmarks.data.misleading import misleading_ratings
 from benchmarks.markdown import chosen_tables, print_table
 from benchmarks.peers import centralised
 from fedsocial import inputs
-from fedsocial.evaluation import read_test
-from fedsocial.generated import social_ratings
-from fedsocial.simulation import Scenario, simulate
-from fedsocial_common.records import Links
-from fedsocial_common.settings import Sharing, Simulation
+from fedsocial.experiments.modes import simulate
+from fedsocial.simulation.generated import social_ratings
+from fedsocial.simulation.holdout import read_test
+from fedsocial.simulation.scenario import Scenario
+from fedsocial_common.data.records import Links
+from fedsocial_common.settings.data import Simulation
+from fedsocial_common.settings.deployment import Sharing
 
 SEEDS = (0, 1, 2)
 SETS = ("filmtrust-fesog", "ciao", "epinions", "lastfm")

@@ -11,19 +11,21 @@ from statistics import fmean, median
 
 import torch
 
-from benchmarks.data.planted_labels import communities, second_hop
-from benchmarks.peers.geometric import GeometricGeniePath, edges_of, gat_score, marks_of
 from fedsocial import inputs
-from fedsocial.simulation import Scenario, simulate
-from fedsocial_client.holdings import Holdings
-from fedsocial_client.learners.classification import ClassificationLearner
-from fedsocial_common import tables
-from fedsocial_common.plan import GRADIENTS, Stage, Step
+from fedsocial.experiments.modes import simulate
+from fedsocial.simulation.scenario import Scenario
+from fedsocial_client.contributions.classification import ClassificationContributor
+from fedsocial_client.data.client_data import ClientData
+from fedsocial_common.data import tables
+from fedsocial_common.data.records import Links
 from fedsocial_common.privacy.clipping import bounded_sum
 from fedsocial_common.privacy.release import Total
-from fedsocial_common.records import Links
-from fedsocial_common.settings import Sharing, Simulation
+from fedsocial_common.settings.data import Simulation
+from fedsocial_common.settings.deployment import Sharing
 from fedsocial_common.tasks.classification import Classification
+from fedsocial_common.tasks.plan import GRADIENTS, Stage, Step
+from tests.harness.geometric import GeometricGeniePath, edges_of, gat_score, marks_of
+from tests.harness.planted_labels import communities, second_hop
 
 SEEDS = (0, 1, 2)
 _CENTRAL = {"privacy": "secure", "clients": 1}
@@ -31,7 +33,9 @@ _CENTRAL = {"privacy": "secure", "clients": 1}
 
 def read_split(folder):
     files = {name: folder / f"{name}.tsv" for name in ("friends", "features", "valid")}
-    return Holdings.read(folder / "train.tsv", task="classification", **files), tables.read_labels(folder / "test.tsv")
+    return ClientData.read(folder / "train.tsv", task="classification", **files), tables.read_labels(
+        folder / "test.tsv"
+    )
 
 
 def summary_of(whole, test, **given):
@@ -99,13 +103,13 @@ def step_seconds(splits, repeats=15, width=32, layers=2):
 
 
 def _our_step(task, whole):
-    learner = ClassificationLearner(task, whole, ())
+    contributor = ClassificationContributor(task, whole, ())
     shared = task.initial()
     shared["labelled"][0], layout = len(whole.rows.users), task.layout(GRADIENTS, shared)
 
     def step():
-        sums = bounded_sum(learner.contributions(GRADIENTS, shared, 0), layout, clip=False)
-        shared.update(task.absorb(Step(Stage(GRADIENTS, 1), 0, None), shared, Total.of(sums, layout, 0)))
+        sums = bounded_sum(contributor.contributions(GRADIENTS, shared, 0), layout, clip=False)
+        shared.update(task.server_update(Step(Stage(GRADIENTS, 1), 0, None), shared, Total.of(sums, layout, 0)))
 
     return step
 

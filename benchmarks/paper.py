@@ -8,7 +8,8 @@ import argparse
 from pathlib import Path
 from statistics import fmean
 
-from fedsocial.simulation import Scenario, simulate
+from fedsocial.experiments.modes import simulate
+from fedsocial.simulation.scenario import Scenario
 
 SEEDS = (0, 1, 2)
 PUBLISHED = {

@@ -19,8 +19,8 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from fedsocial.demo import CLIENTS, free_ports, write_demo_data
-from fedsocial.generated import SCALE
+from fedsocial.runtimes.demo import CLIENTS, free_ports, write_demo_data
+from fedsocial.simulation.generated import SCALE
 from fedsocial_common.kits import provision
 
 APP = Path(__file__).resolve().parents[1] / "flower-app"

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedsocial.simulation import Scenario, simulate, simulate_into
-from fedsocial_common import tables
-from fedsocial_common.ids import keys, lottery
+from fedsocial.experiments.modes import simulate, simulate_into
+from fedsocial.simulation.scenario import Scenario
+from fedsocial_common.data import tables
+from fedsocial_common.data.ids import hash_uniform, keys
 
 FIRST_SHARE = 0.7  # of the users, in the first month
 
@@ -22,7 +23,10 @@ def last_month(split, given, folder):
     """The last month's score, from nothing and from the month before."""
     rated = given["task"] == "rating"
     rows = tables.read_interactions(split / "train.tsv", rated=rated)
-    arrival, given = lottery(keys(rows.users.names), 7)[rows.users.codes], given | {"friends": split / "friends.tsv"}
+    arrival, given = (
+        hash_uniform(keys(rows.users.names), 7)[rows.users.codes],
+        given | {"friends": split / "friends.tsv"},
+    )
     if rated:
         given["scale"] = (rows.ratings.min(), rows.ratings.max())
     earlier = None

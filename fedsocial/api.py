@@ -11,16 +11,20 @@ from typing import Any
 
 import pandas as pd
 
-from fedsocial import updating
-from fedsocial.answering.explaining import Explanations, as_table
-from fedsocial.answering.runs import FinishedRun
-from fedsocial.deployment import run_client
 from fedsocial.device import on_device
-from fedsocial.simulation import Scenario, simulate_into
+from fedsocial.experiments.modes import simulate_into
+from fedsocial.runtimes.deployment import run_client
+from fedsocial.serving import updating
+from fedsocial.serving.explaining import Explanations, as_table
+from fedsocial.serving.finished_run import FinishedRun
+from fedsocial.simulation.scenario import Scenario
+from fedsocial_common.data.tables import Source
 from fedsocial_common.errors import InputError
-from fedsocial_common.settings import CLIENT_GROUPS, SIMULATION_GROUPS, DataFiles, Hardware, refuse_unknown
+from fedsocial_common.settings.base import refuse_unknown
+from fedsocial_common.settings.data import DataFiles
+from fedsocial_common.settings.groups import CLIENT_GROUPS, SIMULATION_GROUPS
+from fedsocial_common.settings.training import Hardware
 from fedsocial_common.summary import Summary, in_words
-from fedsocial_common.tables import Source
 
 Folder = str | PathLike[str]
 Id = str | int

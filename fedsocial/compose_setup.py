@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 
 from fedsocial.cli import log_to_standard_error
-from fedsocial_common import storage
 from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.kits import SERVER, Kit, provision
+from fedsocial_common.store import storage
 
 log = logging.getLogger("fedsocial")
 
@@ -31,7 +31,7 @@ def set_up(sites: Path) -> None:
     if started := [name for name in clients if (sites / name / "run").exists()]:
         raise InputError(f"The server's kit is gone, and {started[0]} has begun a run with its own. {_AFRESH}")
 
-    from fedsocial.demo import write_demo_data  # takes seconds, which a second `up` can do without
+    from fedsocial.runtimes.demo import write_demo_data  # takes seconds, which a second `up` can do without
 
     with tempfile.TemporaryDirectory() as scratch:
         data, kits = Path(scratch, "data"), Path(scratch, "kits")

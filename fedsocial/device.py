@@ -6,7 +6,7 @@ import torch
 
 from fedsocial.inputs import Given
 from fedsocial_common.errors import InputError
-from fedsocial_common.settings import Hardware
+from fedsocial_common.settings.training import Hardware
 
 
 def on_device(given: Given) -> AbstractContextManager[object]:

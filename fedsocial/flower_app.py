@@ -13,26 +13,18 @@ from flwr.serverapp import Grid
 from pydantic import Field
 
 from fedsocial.cli import log_to_standard_error
-from fedsocial.deployment import open_federation, open_site
-from fedsocial_client.app import answer, client_app
-from fedsocial_common import messages, storage
+from fedsocial.runtimes.deployment import open_federation, open_site
+from fedsocial_client.federation.app import answer, client_app
 from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.kits import Kit
-from fedsocial_common.messages import Refusal, Refused
-from fedsocial_common.run_folder import RunFolder
-from fedsocial_common.settings import (
-    DataFiles,
-    Expected,
-    Limits,
-    Pacing,
-    PublicFiles,
-    Settings,
-    Sharing,
-    Training,
-    Waiting,
-    flag,
-    refuse_unknown,
-)
+from fedsocial_common.protocol import messages
+from fedsocial_common.protocol.messages import Refusal, Refused
+from fedsocial_common.settings.base import Settings, flag, refuse_unknown
+from fedsocial_common.settings.data import DataFiles, PublicFiles
+from fedsocial_common.settings.deployment import Expected, Limits, Pacing, Sharing, Waiting
+from fedsocial_common.settings.training import Training
+from fedsocial_common.store import storage
+from fedsocial_common.store.run_folder import RunFolder
 from fedsocial_common.summary import in_words
 from fedsocial_server.app import server_app
 

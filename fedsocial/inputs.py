@@ -1,4 +1,4 @@
-"""From the user's files and settings to a client's tables and a run's charter."""
+"""From the user's files and settings to a client's tables and a run's spec."""
 
 import logging
 import secrets
@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fedsocial_client.holdings import Holdings
-from fedsocial_common import datasets, tables
-from fedsocial_common.charter import Charter
+from fedsocial import datasets
+from fedsocial_client.data.client_data import ClientData
+from fedsocial_common.data import tables
+from fedsocial_common.data.ids import Names, as_names
+from fedsocial_common.data.records import Interactions, Labels
 from fedsocial_common.errors import InputError
-from fedsocial_common.ids import Names, as_names
-from fedsocial_common.records import Interactions, Labels
-from fedsocial_common.settings import DataFiles, Sharing, Training
+from fedsocial_common.run_spec import RunSpec
+from fedsocial_common.settings.data import DataFiles
+from fedsocial_common.settings.deployment import Sharing
+from fedsocial_common.settings.training import Training
 
 log = logging.getLogger("fedsocial")
 
@@ -28,7 +31,7 @@ def locate(data: tables.Source, given: Given) -> tuple[tables.Source, dict[str, 
     return fetched.data, {"friends": fetched.friends, "task": fetched.task, **given}
 
 
-def read_holdings(data: tables.Source, given: Given, *, task: str | None, labels: Names | None = None) -> Holdings:
+def read_client_data(data: tables.Source, given: Given, *, task: str | None, labels: Names | None = None) -> ClientData:
     """The tables in `given` may be data frames, which no setting can hold."""
     sources = {name: given.get(name) for name in _TABLES}
     if task is not None and (sources["features"] is None) == (task == "classification"):
@@ -36,7 +39,7 @@ def read_holdings(data: tables.Source, given: Given, *, task: str | None, labels
     if sources["friends"] is None and Sharing.pick(given).share_with_friends:
         raise InputError("--share-with-friends needs the links between users. Give them with --friends.")
     catalogue = given.get("catalogue") if task == "classification" else None
-    return Holdings.read(
+    return ClientData.read(
         data,
         task=task,
         friends=sources["friends"],
@@ -48,8 +51,8 @@ def read_holdings(data: tables.Source, given: Given, *, task: str | None, labels
     )
 
 
-def draw_up(given: Given, whole: Holdings | None = None) -> Charter:
-    """A new run's charter. A simulation, which has the `whole` data, derives from it what wasn't given."""
+def draw_up(given: Given, whole: ClientData | None = None) -> RunSpec:
+    """A new run's spec. A simulation, which has the `whole` data, derives from it what wasn't given."""
     settings, listed = Training.pick(given), given.get("catalogue")
     derived = []
     if listed is not None:
@@ -77,14 +80,14 @@ def draw_up(given: Given, whole: Holdings | None = None) -> Charter:
             "Derived the %s from DATA, which ε doesn't cover. For real use, give %s.",
             *(" and the ".join(derived), " and ".join(f"--{name}" for name in derived)),
         )
-    return Charter(secrets.token_hex(16), settings, catalogue, _feature_names(given.get("feature_names"), whole))
+    return RunSpec(secrets.token_hex(16), settings, catalogue, _feature_names(given.get("feature_names"), whole))
 
 
-def catalogue_of(whole: Holdings) -> Names:
+def catalogue_of(whole: ClientData) -> Names:
     return whole.rows.labels.names if isinstance(whole.rows, Labels) else whole.rows.items.names
 
 
-def _feature_names(listed: tables.Source | None, whole: Holdings | None) -> Names:
+def _feature_names(listed: tables.Source | None, whole: ClientData | None) -> Names:
     if listed is not None:
         return tables.read_names(listed)
     return whole.features.columns if whole and whole.features else as_names([])

@@ -8,10 +8,12 @@ import pandas as pd
 import pytest
 
 from fedsocial import inputs
-from fedsocial.generated import SCALE, social_ratings
-from fedsocial.partition import divide
-from fedsocial.simulation import Scenario, federate, simulated_sites
-from fedsocial_common.settings import Sharing, Simulation
+from fedsocial.simulation.federation import federate, simulated_sites
+from fedsocial.simulation.generated import SCALE, social_ratings
+from fedsocial.simulation.partition import divide
+from fedsocial.simulation.scenario import Scenario
+from fedsocial_common.settings.data import Simulation
+from fedsocial_common.settings.deployment import Sharing
 from fedsocial_common.tasks.registry import task_for
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -31,7 +33,7 @@ def scenario(whole=None, test=None, **given):
 
 def trained_parameters(made, start=None):
     """The shared parameters that a scenario's federation ends with."""
-    task = task_for(made.charter)
+    task = task_for(made.spec)
     return federate(task, simulated_sites(task, divide(made.whole, made.simulation, 0)), start=start).progress.shared
 
 

@@ -12,26 +12,27 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.data.planted_labels import communities, second_hop
 from benchmarks.labelled_graphs import summary_of
 from fedsocial import inputs
-from fedsocial.answering.runs import FinishedRun
-from fedsocial.demo import free_ports
-from fedsocial.partition import write_holdings, write_split
-from fedsocial.simulation import Scenario, simulate_into
-from fedsocial_client.holdings import Holdings
-from fedsocial_client.learners.base import Outcome, Visitors
-from fedsocial_client.learners.classification import ClassificationLearner
+from fedsocial.experiments.modes import simulate_into
+from fedsocial.runtimes.demo import free_ports
+from fedsocial.serving.finished_run import FinishedRun
+from fedsocial.simulation.partition import write_client_data, write_split
+from fedsocial.simulation.scenario import Scenario
+from fedsocial_client.contributions.classification import ClassificationContributor
+from fedsocial_client.data.client_data import ClientData
+from fedsocial_client.data.outcome import Outcome, RemoteFriends
 from fedsocial_client.lesson import Lesson, batch_from, label_loss
+from fedsocial_common.data.ids import Ids, as_names
+from fedsocial_common.data.records import Labels, Links
 from fedsocial_common.errors import InputError
-from fedsocial_common.ids import Ids, as_names
-from fedsocial_common.plan import GRADIENTS
 from fedsocial_common.privacy.clipping import UNIT, bounded_sum
-from fedsocial_common.records import Labels, Links
-from fedsocial_common.settings import Simulation
+from fedsocial_common.settings.data import Simulation
 from fedsocial_common.tasks import classification
 from fedsocial_common.tasks.classification import MOMENTS, SIZES, Classification
 from fedsocial_common.tasks.features import standardised
+from fedsocial_common.tasks.plan import GRADIENTS
+from tests.harness.planted_labels import communities, second_hop
 from tests.support import command, run
 
 SMALL, _ = communities(users=60, kinds=3, features=5)
@@ -59,11 +60,11 @@ def only(whole, kept):
     names = whole.users()[kept]
     inside = (whole.links.users.within(names) >= 0) & (whole.links.friends.within(names) >= 0)
     rows = whole.rows.take(whole.rows.users.within(names) >= 0)
-    return Holdings(rows, whole.links.take(inside), whole.features.take(kept))
+    return ClientData(rows, whole.links.take(inside), whole.features.take(kept))
 
 
 def exact_sum(task, whole, purpose, shared):
-    parts = ClassificationLearner(task, whole, ()).contributions(purpose, shared, 0)
+    parts = ClassificationContributor(task, whole, ()).contributions(purpose, shared, 0)
     return bounded_sum(parts, task.layout(purpose, shared), clip=True) / UNIT
 
 
@@ -99,11 +100,11 @@ def test_links_and_validation_labels_reach_no_private_release(purpose):
 def test_leaving_out_users_far_from_any_label_changes_no_loss(form):
     whole, _ = communities(users=600, kinds=3, features=5)
     task = task_of(whole, privacy="secure", **form)
-    learner = ClassificationLearner(task, replace(whole, rows=whole.rows.take(np.arange(3))), ())
-    data, shared = learner.data, shaken(task)
+    contributor = ClassificationContributor(task, replace(whole, rows=whole.rows.take(np.arange(3))), ())
+    data, shared = contributor.data, shaken(task)
     weights = torch.tensor(shared["weights"])
-    batch = batch_from(standardised(data.features, shared["units"]), learner.friendships)
-    lesson = Lesson.of(data, learner.friendships, shared["units"], task.network, multi=False)
+    batch = batch_from(standardised(data.features, shared["units"]), contributor.friendships)
+    lesson = Lesson.of(data, contributor.friendships, shared["units"], task.network, multi=False)
     expected = label_loss(task.network.embed(weights, batch)[data.fit], lesson.labels, multi_label=False)
     assert len(lesson.batch.own) < 300
     torch.testing.assert_close(lesson.loss(task.network, weights, labelled=1e6, seed=0, step=0), expected)
@@ -130,7 +131,9 @@ def test_the_size_and_origin_of_a_feature_hardly_matter():
     whole, test = communities(users=1500, kinds=3, features=6)
     plain = (whole.features.values - whole.features.values.mean(axis=0)) / whole.features.values.std(axis=0)
     odd = (plain + np.array([0, 0, 400, 0, -9, 3])) * np.array([1e-6, 1e7, 5, 1, 1e3, 0.01])
-    tables = (Holdings(whole.rows, features=replace(whole.features, values=v.astype(np.float32))) for v in (plain, odd))
+    tables = (
+        ClientData(whole.rows, features=replace(whole.features, values=v.astype(np.float32))) for v in (plain, odd)
+    )
     first, second = (summary_of(each, test, seed=0, clients=2, privacy="secure")["test"]["accuracy"] for each in tables)
     assert first > 0.6
     assert second == pytest.approx(first, abs=0.04)
@@ -141,7 +144,7 @@ def test_a_deployed_client_warns_of_what_doesnt_fit_the_run_and_goes_on(caplog):
     rows = Labels(Ids.of(["user-00", "user-01", "user-01"]), Ids.of(["odd", "label-0", "label-1"]))
     features = replace(SMALL.features, columns=as_names([*SMALL.features.columns[1:], "unheard"]))
     with caplog.at_level(logging.WARNING, "fedsocial"):
-        data = ClassificationLearner(task, Holdings(rows, features=features), ()).data
+        data = ClassificationContributor(task, ClientData(rows, features=features), ()).data
     assert all(word in caplog.text for word in ("'odd'", "--multi-label", "'feature-0'", "'unheard'"))
     assert data.known.tolist() == [1]
     np.testing.assert_array_equal(data.features, np.pad(SMALL.features.values[:, :-1], ((0, 0), (1, 0))))
@@ -153,16 +156,18 @@ def test_a_client_without_labels_takes_part_and_labels_its_users(privacy, users)
     task, whole = task_of(SMALL, privacy=privacy), only(SMALL, np.arange(60) < users)
     whole, shared = replace(whole, rows=whole.rows.take(np.arange(0))), shaken(task)
     assert not exact_sum(task, whole, GRADIENTS, shared).any()
-    chosen = ClassificationLearner(task, whole, ()).personalise(Outcome(shared, {})).model.chosen
+    chosen = ClassificationContributor(task, whole, ()).personalise(Outcome(shared, {})).model.chosen
     assert chosen.sum(axis=1).tolist() == [1] * (users + 1)
 
 
 def test_friends_on_other_clients_count():
     whole, _ = communities(users=1200, kinds=3, features=2)
     task = task_of(whole, privacy="secure")
-    learner = ClassificationLearner(task, replace(whole, links=Links.none()), ())
-    knowing = Visitors(learner.users, learner.users, learner.data.labels.astype(np.float32))
-    without, helped = (learner.personalise(Outcome(task.initial(), {}, who)).held_out for who in (Visitors(), knowing))
+    contributor = ClassificationContributor(task, replace(whole, links=Links.none()), ())
+    knowing = RemoteFriends(contributor.users, contributor.users, contributor.data.labels.astype(np.float32))
+    without, helped = (
+        contributor.personalise(Outcome(task.initial(), {}, who)).held_out for who in (RemoteFriends(), knowing)
+    )
     assert without["accuracy"] < 0.9 * helped["accuracy"]
 
 
@@ -200,7 +205,7 @@ def read_scenario(folder, **given):
     ],
 )
 def test_a_bad_row_is_named_by_file_and_line(tmp_path, name, line, message):
-    write_holdings(SMALL, tmp_path)
+    write_client_data(SMALL, tmp_path)
     (tmp_path / "list.txt").write_text("label-0\nlabel-1\nlabel-2\n")
     lines = [*(tmp_path / name).read_text().splitlines(), line]
     (tmp_path / name).write_text("\n".join(lines))
@@ -211,7 +216,7 @@ def test_a_bad_row_is_named_by_file_and_line(tmp_path, name, line, message):
 @pytest.mark.parametrize("multi", [False, True])
 def test_predict_labels_every_user_in_the_order_asked(tmp_path, multi):
     whole, test = second_hop(users=200, topics=3) if multi else communities(users=200, kinds=3, features=5)
-    write_holdings(whole, tmp_path)
+    write_client_data(whole, tmp_path)
     simulate_into(tmp_path / "run", read_scenario(tmp_path, clients=2, rounds=3, share_with_friends=True))
     asked = [*test.users.names[::-1], "stranger", test.users.names[-1]]
     (tmp_path / "asked.csv").write_text("\n".join(["user", *asked]))

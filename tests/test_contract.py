@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.data.planted_labels import communities
-from fedsocial.answering.runs import FinishedRun
-from fedsocial.simulation import simulate_into
+from fedsocial.experiments.modes import simulate_into
+from fedsocial.serving.finished_run import FinishedRun
+from fedsocial_common.data.records import Interactions
+from fedsocial_common.data.tables import write_data
 from fedsocial_common.errors import InputError
 from fedsocial_common.models.registry import MODELS
-from fedsocial_common.records import Interactions
-from fedsocial_common.tables import write_data
+from tests.harness.planted_labels import communities
 from tests.support import SCALE, scenario, small_ratings
 
 OWN = "tests.own_models:Gated"

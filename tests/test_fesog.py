@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.peers.one_by_one import embed_one
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments
 from fedsocial_common.models.registry import build
 from fedsocial_common.privacy.clipping import Contributions
-from fedsocial_common.settings import Training
+from fedsocial_common.settings.training import Training
+from tests.harness.one_by_one import embed_one
 
 WIDTH, ITEMS, FRIENDS = 5, [3, 0, 1, 7, 2, 0], [[1, 3], [0], [], [0, 1, 2, 4], [], []]
 USERS = len(ITEMS)

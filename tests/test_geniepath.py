@@ -11,7 +11,7 @@ from fedsocial_client.batches import batch_of
 from fedsocial_common.models.base import Network
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments
 from fedsocial_common.models.geniepath import GeniePath, GeniePathLazy
-from fedsocial_common.settings import Training
+from fedsocial_common.settings.training import Training
 
 USERS, INPUTS = 12, 5
 forms = pytest.mark.parametrize("form", [GeniePath, GeniePathLazy])

@@ -9,12 +9,11 @@ import pandas as pd
 import pytest
 
 import fedsocial
-from fedsocial_client.ledger import Ledger
-from fedsocial_common import storage
+from fedsocial_client.privacy.ledger import Ledger
 from fedsocial_common.kits import Kit
 from fedsocial_common.privacy.accounting import rho_of
 from fedsocial_common.privacy.masks import Keyring
-from fedsocial_common.run_folder import RunFolder
+from fedsocial_common.store.run_folder import RunFolder
 from fedsocial_server.checkpoints import Checkpoints
 
 
@@ -46,10 +45,7 @@ def test_a_stored_run_takes_an_update_and_keeps_its_users(answers, name):
 def test_a_servers_run_resumes_and_starts_another(answers):
     progress = Checkpoints(Path("server")).latest()
     assert (progress.done["gradients"], sorted(progress.delivered)) == (3, ["client-1", "client-2"])
-    assert (
-        RunFolder(Path("server")).charter().digest
-        == storage.read_arrays(Path("server/shared.safetensors"))[1]["charter"]
-    )
+    assert RunFolder(Path("server")).spec().digest == RunFolder(Path("client-1")).spec().digest
     settings = {"clients": 2, "rounds": 1, "width": 2, "seed": 0}
     warm, cold = (fedsocial.simulate("ratings.csv", **settings, **more) for more in ({"start_from": "server"}, {}))
     assert not warm.predict("ratings.csv").equals(cold.predict("ratings.csv"))
@@ -68,7 +64,7 @@ def test_every_file_from_a_newer_version_is_refused(answers):
     openers = {
         "kits/client-1/kit.json": lambda: Kit.open(Path("kits/client-1")),
         "kits/client-2/ledger.json": lambda: Ledger.open(Path("kits/client-2")),
-        "server/run.json": RunFolder(Path("server")).charter,
+        "server/run.json": RunFolder(Path("server")).spec,
         "server/checkpoint-a.safetensors": Checkpoints(Path("server")).latest,
         "client-1/summary.json": lambda: fedsocial.Run("client-1"),
         "paper/models.safetensors": lambda: fedsocial.Run("paper"),

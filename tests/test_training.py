@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from fedsocial.generated import social_ratings
-from fedsocial.partition import divide
-from fedsocial.simulation import federate, simulate, simulated_sites
-from fedsocial_client.graph import Friendships
-from fedsocial_client.learners.registry import learner_for
+from fedsocial.experiments.modes import simulate
+from fedsocial.simulation.federation import federate, simulated_sites
+from fedsocial.simulation.generated import social_ratings
+from fedsocial.simulation.partition import divide
+from fedsocial_client.contributions.registry import contributor_for
+from fedsocial_client.data.graph import Friendships
 from fedsocial_client.shelves import Best, Shelf
-from fedsocial_common.plan import GRADIENTS
+from fedsocial_common.data.records import Links
 from fedsocial_common.privacy.clipping import UNIT, bounded_sum
-from fedsocial_common.records import Links
-from fedsocial_common.settings import Simulation
+from fedsocial_common.settings.data import Simulation
+from fedsocial_common.tasks.plan import GRADIENTS
 from fedsocial_common.tasks.registry import task_for
 from tests.support import scenario, small_ratings, trained_parameters
 
@@ -29,11 +30,11 @@ def for_task(whole, task):
 @TASKS
 def test_the_attention_weights_get_a_gradient_under_private_that_lowers_the_loss(task):
     made = scenario(small_ratings(users=600), task=task, rounds=None, clients=1)
-    shared, private = trained_parameters(made), task_for(made.charter)
+    shared, private = trained_parameters(made), task_for(made.spec)
     assert {stage.purpose: stage.share for stage in private.plan(shared)}[GRADIENTS] >= 0.105
     assert np.abs(shared["weights"] - private.initial()["weights"]).max() > 0
-    learner = learner_for(task)(private, made.whole, ())
-    total = bounded_sum(learner.contributions(GRADIENTS, shared, 0), private.layout(GRADIENTS, shared), clip=True)
+    contributor = contributor_for(task)(private, made.whole, ())
+    total = bounded_sum(contributor.contributions(GRADIENTS, shared, 0), private.layout(GRADIENTS, shared), clip=True)
     sizes = {name: shape.numel() for name, shape in private.network.shapes.items()}
     scoring = np.repeat(
         [name in ("items.W", "items.a", "items.edge", "items.likeness") for name in sizes], [*sizes.values()]
@@ -41,8 +42,8 @@ def test_the_attention_weights_get_a_gradient_under_private_that_lowers_the_loss
     gradient = scoring * total[: private.network.size] / UNIT
     assert np.linalg.norm(gradient) > 0.1
 
-    exact = task_for(scenario(made.whole, task=task, privacy="secure", width=private.width).charter)
-    judge = learner_for(task)(exact, replace(made.whole, links=Links.none()), ())
+    exact = task_for(scenario(made.whole, task=task, privacy="secure", width=private.width).spec)
+    judge = contributor_for(task)(exact, replace(made.whole, links=Links.none()), ())
 
     def loss(step):
         moved = shared["weights"] - np.float32(step) * (gradient / np.linalg.norm(gradient)).astype(np.float32)
@@ -67,7 +68,7 @@ def test_without_noise_any_number_of_clients_reach_the_same_parameters(task):
     assert inside.sum() > 10
     made = [scenario(whole, task=task, privacy="secure", clients=clients, width=8) for clients in (1, 3, 10)]
     # At the usual start every score is at the kink of LeakyReLU, where rounding decides the slope.
-    weights = task_for(made[0].charter).initial()["weights"]
+    weights = task_for(made[0].spec).initial()["weights"]
     start = {"weights": weights + np.random.default_rng(0).normal(0, 0.1, len(weights)).astype(np.float32)}
     one, *others = (trained_parameters(each, start) for each in made)
     for shared in others:
@@ -89,8 +90,8 @@ def test_joining_beats_training_alone(task):
 def test_an_item_outside_the_catalogue_stays_on_the_client_and_is_recommended_there():
     made = scenario(task="ranking", clients=1)
     popular = made.whole.rows.items.names[np.bincount(made.whole.rows.items.codes).argmax()]
-    catalogue = made.charter.catalogue[made.charter.catalogue != popular]
-    result = simulate(replace(made, charter=replace(made.charter, catalogue=catalogue)))
+    catalogue = made.spec.catalogue[made.spec.catalogue != popular]
+    result = simulate(replace(made, spec=replace(made.spec, catalogue=catalogue)))
     model = result.models["client-1"]
     assert len(result.outcomes["client-1"].shared["count"]) == len(catalogue)
     assert popular in model.top(np.arange(len(model.users)), 3)[0]
@@ -110,27 +111,27 @@ def test_only_users_who_name_each_other_exchange_vectors_from_their_own_rows():
     whole = small_ratings()
     whole = replace(whole, links=whole.links.take(np.arange(len(whole.links.users)) % 4 > 0))
     made = scenario(whole, task="ranking")
-    task, parts = task_for(made.charter), divide(whole, made.simulation, 0)
+    task, parts = task_for(made.spec), divide(whole, made.simulation, 0)
     sites = simulated_sites(task, parts, shares_with_friends=True)
     sites["client-3"].shares_with_friends = False
     federate(task, sites)
     links = set(zip(whole.links.users.texts(), whole.links.friends.texts(), strict=True))
     first, second = (set(parts[name].users()) for name in ("client-1", "client-2"))
-    visitors, other = sites["client-1"].outcome.visitors, sites["client-2"]
-    assert set(zip(visitors.users, visitors.friends, strict=True)) == {
+    remote_friends, other = sites["client-1"].outcome.remote_friends, sites["client-2"]
+    assert set(zip(remote_friends.users, remote_friends.friends, strict=True)) == {
         (a, b) for a, b in links if a in first and b in second and (b, a) in links
     }
-    assert len(visitors.users) > 5
-    own = dict(zip(other.learner.users, other.learner.own_vectors(other.outcome.shared), strict=True))
-    np.testing.assert_array_equal(visitors.vectors, [own[friend] for friend in visitors.friends])
-    assert not len(sites["client-3"].outcome.visitors.users)
+    assert len(remote_friends.users) > 5
+    own = dict(zip(other.contributor.users, other.contributor.friend_vectors(other.outcome.shared), strict=True))
+    np.testing.assert_array_equal(remote_friends.vectors, [own[friend] for friend in remote_friends.friends])
+    assert not len(sites["client-3"].outcome.remote_friends.users)
 
 
 def test_parcels_have_one_size_and_show_no_id():
     sizes = set()
     for links in (small_ratings().links, Links.none()):
         made = scenario(replace(small_ratings(), links=links), task="ranking")
-        task = task_for(made.charter)
+        task = task_for(made.spec)
         sites = simulated_sites(task, divide(made.whole, made.simulation, 0), shares_with_friends=True)
         federate(task, sites)
         parcels = [parcel.tobytes() for site in sites.values() for parcel in site._parcels()[0].offer_links().values()]

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import fedsocial
-from fedsocial import updating
+from fedsocial.serving import updating
 from fedsocial_client.batches import batch_of
 from tests.support import frames, run
 

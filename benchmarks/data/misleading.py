@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedsocial.generated import SCALE, social_ratings
-from fedsocial_common.ids import Ids
-from fedsocial_common.records import Links
+from fedsocial.simulation.generated import SCALE, social_ratings
+from fedsocial_common.data.ids import Ids
+from fedsocial_common.data.records import Links
 
 
 def misleading_ratings(users=10_000, items=150, grudges=0.15, strangers=0.3, seed=0):

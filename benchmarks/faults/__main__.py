@@ -19,15 +19,15 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.faults.lab import Lab, until
-from benchmarks.faults.ordeal import FAULTS, Ordeal
-from benchmarks.faults.wiretap import Wiretap
-from fedsocial.answering.population import Population
-from fedsocial.deployment import run_client
-from fedsocial.evaluation import evaluate
-from fedsocial_client.holdings import Holdings
+from fedsocial.runtimes.deployment import run_client
+from fedsocial.simulation.evaluation import evaluate
+from fedsocial_client.data.client_data import ClientData
+from fedsocial_client.inference.population import Population
 from fedsocial_client.predictors import read_models
-from fedsocial_common import tables
+from fedsocial_common.data import tables
+from tests.harness.fault_run import FAULTS, FaultRun
+from tests.harness.lab import Lab, until
+from tests.harness.wiretap import Wiretap
 
 UNSHARE = ("unshare", "--map-root-user", "--mount", "--net")
 
@@ -46,14 +46,14 @@ def random_faults(folder, count, seed):
                 subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "disk", disk], check=True)
                 stack.callback(subprocess.run, ["umount", disk], check=True)
             lab = stack.enter_context(Lab(run))
-            ordeal = Ordeal(lab, stack.enter_context(Wiretap(lab)), draws)
-            while waiting and ordeal.await_moment():
-                if FAULTS[waiting[-1]](ordeal):
+            fault_run = FaultRun(lab, stack.enter_context(Wiretap(lab)), draws)
+            while waiting and fault_run.await_moment():
+                if FAULTS[waiting[-1]](fault_run):
                     struck[waiting.pop()] += 1
-            ordeal.conclude()
-        ends[f"stopped with {ordeal.dead_end!r}" if ordeal.dead_end else "finished"] += 1
-        violations, uploads = violations + ordeal.violations, uploads + ordeal.witness.uploads
-        print(f"{struck.total()} faults, {ends.total()} runs", *ordeal.violations, sep="\n", file=sys.stderr)
+            fault_run.finalise()
+        ends[f"stopped with {fault_run.dead_end!r}" if fault_run.dead_end else "finished"] += 1
+        violations, uploads = violations + fault_run.violations, uploads + fault_run.witness.uploads
+        print(f"{struck.total()} faults, {ends.total()} runs", *fault_run.violations, sep="\n", file=sys.stderr)
     for name, times in (*sorted(struck.items()), *((f"runs: {end}", times) for end, times in ends.items())):
         print(f"{times:5} {name}")
     print(f"{uploads:5} uploads checked\n{len(violations):5} violations")
@@ -61,7 +61,9 @@ def random_faults(folder, count, seed):
 
 
 def two_kills(folder, split, seed):
-    whole = Holdings.read(split / "train.tsv", task="rating", friends=split / "friends.tsv", valid=split / "valid.tsv")
+    whole = ClientData.read(
+        split / "train.tsv", task="rating", friends=split / "friends.tsv", valid=split / "valid.tsv"
+    )
     with Lab(folder, whole, scale=(whole.rows.ratings.min(), whole.rows.ratings.max())) as lab:
         server, draws = lab.server("--rounds", 400, "--catalogue", split / "items.txt"), random.Random(seed)
         clients = [lab.client(name, "--valid", lab.data / name / "valid.csv") for name in lab.names]

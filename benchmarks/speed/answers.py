@@ -13,12 +13,13 @@ import numpy as np
 import scipy.sparse
 
 from benchmarks.speed.processes import fedsocial, files_of
-from fedsocial.answering.runs import FinishedRun
-from fedsocial.engines.local_grid import LocalGrid
-from fedsocial.partition import divide
-from fedsocial.simulation import Scenario, federate, simulated_sites
-from fedsocial_common.flower import message_to_bytes
-from fedsocial_common.ids import Ids
+from fedsocial.serving.finished_run import FinishedRun
+from fedsocial.simulation.federation import federate, simulated_sites
+from fedsocial.simulation.local_grid import LocalGrid
+from fedsocial.simulation.partition import divide
+from fedsocial.simulation.scenario import Scenario
+from fedsocial_common.data.ids import Ids
+from fedsocial_common.protocol.flower import message_to_bytes
 from fedsocial_common.tasks.registry import task_for
 
 
@@ -33,9 +34,9 @@ def uploaded(splits):
                 sizes.append(len(message_to_bytes(reply)))
                 yield reply
 
-    task = task_for(made.charter)
+    task = task_for(made.spec)
     federate(task, simulated_sites(task, divide(made.whole, made.simulation, 0)), Weighing)
-    return sum(sizes) / made.simulation.clients, 20 * len(made.charter.catalogue) * (8 + 1) * 4
+    return sum(sizes) / made.simulation.clients, 20 * len(made.spec.catalogue) * (8 + 1) * 4
 
 
 def recommending(splits):
@@ -49,8 +50,8 @@ def recommending(splits):
 
     made = Scenario.read(folder / "train.tsv", None, {"catalogue": folder / "items.txt"})
     rows, width = made.whole.rows, population.models[0].user_factors.shape[1]
-    places = rows.users.within(users.names), rows.items.within(made.charter.catalogue)
-    had = scipy.sparse.csr_matrix((rows.ratings.astype(np.float32), places), (len(users), len(made.charter.catalogue)))
+    places = rows.users.within(users.names), rows.items.within(made.spec.catalogue)
+    had = scipy.sparse.csr_matrix((rows.ratings.astype(np.float32), places), (len(users), len(made.spec.catalogue)))
     peer = implicit.als.AlternatingLeastSquares(width, iterations=2, random_state=0)
     peer.fit(had, show_progress=False)
     began = time.perf_counter()

@@ -11,8 +11,8 @@ from torch import nn
 from torch.nn.functional import leaky_relu, normalize
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.peers.one_by_one import SHARPNESS
 from benchmarks.speed.workload import NOISE, timed
+from tests.harness.one_by_one import SHARPNESS
 
 # All modes but `ghost` give each user a copy of the table, which past this size is far slower.
 _LARGEST_COPIED = 100_000

@@ -21,15 +21,15 @@ import torch
 from benchmarks.speed import in_a_loop, in_opacus
 from benchmarks.speed.workload import Workload, timed
 from fedsocial import inputs
-from fedsocial.generated import social_ratings
-from fedsocial.partition import divide
-from fedsocial.simulation import federate, simulated_sites
+from fedsocial.simulation.federation import federate, simulated_sites
+from fedsocial.simulation.generated import social_ratings
+from fedsocial.simulation.partition import divide
 from fedsocial_client.batches import Halves
-from fedsocial_client.learners import items
-from fedsocial_client.learners.rating import RatingLearner
-from fedsocial_common.plan import GRADIENTS
+from fedsocial_client.contributions import items
+from fedsocial_client.contributions.rating import RatingContributor
 from fedsocial_common.privacy.clipping import UNIT, bounded_sum
-from fedsocial_common.settings import Simulation
+from fedsocial_common.settings.data import Simulation
+from fedsocial_common.tasks.plan import GRADIENTS
 from fedsocial_common.tasks.rating import Rating
 
 _AGREEMENT = 0.003  # we clip to a length of 0.999
@@ -38,8 +38,8 @@ _AGREEMENT = 0.003  # we clip to a length of 0.999
 class Timed(Rating):
     """Notes when each gradient round ends. With `everything`, each item of the catalogue gets a vector."""
 
-    def __init__(self, charter, *, everything):
-        super().__init__(charter)
+    def __init__(self, spec, *, everything):
+        super().__init__(spec)
         self.everything, self.ends = everything, []
 
     def least_count(self, noise):
@@ -56,19 +56,19 @@ class Case:
 
     def __init__(self, name, whole, *, everything=False, **given):
         given |= {"seed": 0, "rounds": 30 if len(whole.rows.users) < 1e6 and not everything else 4}
-        self.charter, self.whole, self.everything = inputs.draw_up(given, whole), whole, everything
+        self.spec, self.whole, self.everything = inputs.draw_up(given, whole), whole, everything
         self.seconds, self.task, self.shared = self.rounds(clients=1)
-        self.learner = RatingLearner(self.task, whole, ())
-        self.rows = self.learner.training_rows(self.task.lasting(self.shared))
+        self.contributor = RatingContributor(self.task, whole, ())
+        self.rows = self.contributor.training_rows(self.task.lasting(self.shared))
         self.name = f"{name}, {'all' if everything else 'a short list of'} {len(self.shared['vectors']):,} items"
 
     @classmethod
     def read(cls, folder, *, everything=False):
-        whole = inputs.read_holdings(folder / "train.tsv", {"valid": folder / "valid.tsv"}, task="rating")
+        whole = inputs.read_client_data(folder / "train.tsv", {"valid": folder / "valid.tsv"}, task="rating")
         return cls(folder.name, whole, everything=everything, catalogue=folder / "items.txt")
 
     def rounds(self, *, clients):
-        task = Timed(self.charter, everything=self.everything)
+        task = Timed(self.spec, everything=self.everything)
         sites = simulated_sites(task, divide(self.whole, Simulation(clients=clients), 0), masked=True)
         shared = federate(task, sites).progress.shared
         return float(np.median(np.diff(task.ends))), task, shared
@@ -89,7 +89,7 @@ class Case:
 
     def checked(self, peer, seconds, total):
         """The peer's seconds, if its clipped sum is ours."""
-        parts, size = self.learner.contributions(GRADIENTS, self.shared, 0), self.task.network.size
+        parts, size = self.contributor.contributions(GRADIENTS, self.shared, 0), self.task.network.size
         ours = bounded_sum(parts, self.task.layout(GRADIENTS, self.shared), clip=True) / UNIT
         for mine, theirs in zip(np.split(ours, [size]), np.split(total.numpy(), [size]), strict=True):
             if not np.linalg.norm(mine - theirs) < _AGREEMENT * np.linalg.norm(mine):
@@ -105,7 +105,9 @@ class Case:
             weights.grad = table.grad = None
             for halves in dealt:
                 vectors = table.index_select(0, torch.as_tensor(halves.item))
-                loss, _ = self.learner.objective(self.task.network, weights, halves, traits, vectors, self.shared, None)
+                loss, _ = self.contributor.objective(
+                    self.task.network, weights, halves, traits, vectors, self.shared, None
+                )
                 loss.backward()
 
         return timed(forward_and_backward, seconds=1)[0]

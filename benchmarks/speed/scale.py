@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.speed.processes import fedsocial
-from fedsocial.generated import SCALE, social_ratings
-from fedsocial.partition import write_holdings
-from fedsocial_common import tables
-from fedsocial_common.ids import Ids, as_names
-from fedsocial_common.records import Interactions, Links
+from fedsocial.simulation.generated import SCALE, social_ratings
+from fedsocial.simulation.partition import write_client_data
+from fedsocial_common.data import tables
+from fedsocial_common.data.ids import Ids, as_names
+from fedsocial_common.data.records import Interactions, Links
 
 
 def write_generated(folder, users, *, hubs=False, unrated=0):
@@ -19,7 +19,7 @@ def write_generated(folder, users, *, hubs=False, unrated=0):
     whole = social_ratings(users=users, items=users // 10, ratings_each=37 - users**0.5 / 400, friends_each=9.3)
     if hubs:
         whole = _with_hubs(whole)
-    write_holdings(whole, folder)
+    write_client_data(whole, folder)
     more = (f"unrated-{number}" for number in range(unrated))
     tables.write_names(folder / "items.txt", as_names([*whole.rows.items.names, *more]))
     files = folder / "ratings.csv", "--friends", folder / "friends.csv", "--catalogue", folder / "items.txt"

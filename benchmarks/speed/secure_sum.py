@@ -9,13 +9,13 @@ import numpy as np
 from flwr.app import Message
 
 from benchmarks.speed.workload import timed
-from fedsocial.engines.local_grid import LocalGrid
-from fedsocial_common import messages
-from fedsocial_common.flower import message_from_bytes, message_to_bytes
+from fedsocial.simulation.local_grid import LocalGrid
 from fedsocial_common.privacy import noise
 from fedsocial_common.privacy.clipping import UNIT, Layout
 from fedsocial_common.privacy.masks import Keyring
 from fedsocial_common.privacy.release import release
+from fedsocial_common.protocol import messages
+from fedsocial_common.protocol.flower import message_from_bytes, message_to_bytes
 
 _DIGEST = bytes(32)
 

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import torch
 
-from benchmarks.peers.one_by_one import embed_one
+from tests.harness.one_by_one import embed_one
 
 # Noise costs the same whatever its size. At this size the sums can still be compared.
 NOISE = 1e-6

@@ -7,37 +7,37 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedsocial_client.graph import Friendships, Rows
-from fedsocial_common.ids import Positions, lottery
+from fedsocial_client.data.graph import Friendships, Rows
+from fedsocial_common.data.ids import Positions, hash_uniform
 from fedsocial_common.models.batch import Batch, Segments
 
 
 @dataclass(frozen=True)
 class Circle:
-    """Whom each user attends to. With n users here, friend n + k lives elsewhere and has the vector `visitors[k]`."""
+    """Whom each user attends to. With n users here, friend n + k has the vector `remote_friends[k]`."""
 
     friendships: Friendships
-    visitors: NDArray[np.float32] | Tensor | None = None
+    remote_friends: NDArray[np.float32] | Tensor | None = None
 
     def doubled(self, users: int) -> "Circle":
         """For a batch that holds each user twice."""
         user, friend = self.friendships.user, self.friendships.friend
         first = np.where(friend < users, friend, friend + users)
-        return Circle(Friendships(np.r_[user, user + users], np.r_[first, friend + users]), self.visitors)
+        return Circle(Friendships(np.r_[user, user + users], np.r_[first, friend + users]), self.remote_friends)
 
 
 def batch_of(items: Segments, vectors: Tensor, features: Tensor, counts: Positions, circle: Circle | None) -> Batch:
     """A user's own vector is the even mean of their items' vectors, times √n. It needs no state between rounds.
 
-    Visitors come after the users, as users without items.
+    RemoteFriends come after the users, as users without items.
     """
     scale = torch.as_tensor(counts, dtype=vectors.dtype).sqrt()
     own = items.sum(vectors) * (scale / items.counts.clamp(min=1))[:, None]
     if circle is None:
         return Batch(own, scale, items, vectors, features, Segments.none(items.users), items.owner[:0])
-    if circle.visitors is not None:
-        own = torch.cat([own, torch.as_tensor(circle.visitors)])
-        scale = torch.cat([scale, torch.zeros(len(circle.visitors))])
+    if circle.remote_friends is not None:
+        own = torch.cat([own, torch.as_tensor(circle.remote_friends)])
+        scale = torch.cat([scale, torch.zeros(len(circle.remote_friends))])
         items = Segments(items.owner, len(own))
     friends = Segments(torch.as_tensor(circle.friendships.user), len(own))
     return Batch(own, scale, items, vectors, features, friends, torch.as_tensor(circle.friendships.friend))
@@ -57,7 +57,7 @@ class Halves:
 
     @classmethod
     def deal(cls, rows: Rows, salt: int) -> "Halves":
-        second = lottery(rows.key, salt) < 0.5
+        second = hash_uniform(rows.key, salt) < 0.5
         first = np.flatnonzero(~second)
         order = np.concatenate([first, np.flatnonzero(second)])
         user, value = rows.user[order], torch.as_tensor(rows.value[order], dtype=torch.float32)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedsocial_common.ids import Names, as_names
-from fedsocial_common.storage import Arrays
+from fedsocial_common.data.ids import Names, as_names
+from fedsocial_common.store.storage import Arrays
 
 
 @dataclass(frozen=True, eq=False)

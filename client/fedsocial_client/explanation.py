@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from fedsocial_client.batches import Circle, batch_of
-from fedsocial_client.graph import Floats, Friendships
+from fedsocial_client.data.graph import Floats, Friendships
 from fedsocial_client.grounds import Grounds
 from fedsocial_client.recommender import Recommender
-from fedsocial_common.ids import Positions, as_names
+from fedsocial_common.data.ids import Positions, as_names
 from fedsocial_common.models.base import Network
 from fedsocial_common.models.batch import Segments
-from fedsocial_common.storage import Arrays
+from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.items import ItemTask
 
 _STEPS = 8  # of the quadrature

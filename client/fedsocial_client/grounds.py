@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedsocial_common.ids import Names, Positions, as_names
-from fedsocial_common.storage import Arrays
+from fedsocial_common.data.ids import Names, Positions, as_names
+from fedsocial_common.store.storage import Arrays
 
 
 def _nothing() -> NDArray[np.float32]:
@@ -16,7 +16,7 @@ def _nothing() -> NDArray[np.float32]:
 
 @dataclass(frozen=True, eq=False)
 class Grounds:
-    """User `naming[k]` attends to `named[k]`. Past the client's own users, that counts on among the visitors."""
+    """User `naming[k]` attends to `named[k]`. Past the client's own users, that counts on among the remote_friends."""
 
     weights: NDArray[np.float32]  # of the whole network, as the personal stage left them
     naming: Positions

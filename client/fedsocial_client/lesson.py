@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, normalize
 
-from fedsocial_client.graph import Friendships
-from fedsocial_client.labelled import LabelledUsers
+from fedsocial_client.data.graph import Friendships
+from fedsocial_client.data.labelled import LabelledUsers
 from fedsocial_common.models.base import Network
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments
 from fedsocial_common.tasks.features import Floats, Values, standardised

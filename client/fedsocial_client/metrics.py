@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from fedsocial_common.ids import Positions
+from fedsocial_common.data.ids import Positions
 
 K = 20
 Tally = dict[str, float]

@@ -6,9 +6,9 @@ from typing import Any
 
 from fedsocial_client.classifier import Classifier
 from fedsocial_client.recommender import ItemTable, Recommender
-from fedsocial_common import storage
-from fedsocial_common.ids import as_names
-from fedsocial_common.storage import Arrays
+from fedsocial_common.data.ids import as_names
+from fedsocial_common.store import storage
+from fedsocial_common.store.storage import Arrays
 
 Predictor = Recommender | Classifier
 

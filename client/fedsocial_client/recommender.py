@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from fedsocial_client.grounds import Grounds
 from fedsocial_client.shelves import Best, Factors, Shelf
-from fedsocial_common.ids import Names, Positions, as_names
-from fedsocial_common.storage import Arrays
+from fedsocial_common.data.ids import Names, Positions, as_names
+from fedsocial_common.store.storage import Arrays
 
 _USERS_AT_ONCE = 1024
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fedsocial_client.holdings import Holdings
+from fedsocial_client.data.client_data import ClientData
 from fedsocial_client.recommender import Recommender
-from fedsocial_common.ids import Ids, Positions, as_names
-from fedsocial_common.records import Interactions, Links
+from fedsocial_common.data.ids import Ids, Positions, as_names
+from fedsocial_common.data.records import Interactions, Links
 
 
 def rows_of(model: Recommender, users: Positions) -> Interactions:
@@ -17,25 +17,25 @@ def rows_of(model: Recommender, users: Positions) -> Interactions:
     return Interactions(*ids, None if model.limits is None else history.data).take(np.arange(history.nnz))
 
 
-def holdings_of(model: Recommender) -> Holdings:
+def holdings_of(model: Recommender) -> ClientData:
     """With the links among the client's own users. Friends elsewhere are in the run's outcome."""
     assert model.grounds is not None
     naming, named = model.grounds.naming, model.grounds.named
     links = _links(Ids(model.users, naming), Ids(model.users, named)).take(named < len(model.users))
-    return Holdings(rows_of(model, np.arange(len(model.users))), links, residents=model.users.tolist())
+    return ClientData(rows_of(model, np.arange(len(model.users))), links, residents=model.users.tolist())
 
 
-def with_more(earlier: Holdings, more: Holdings) -> Holdings:
+def with_more(earlier: ClientData, more: ClientData) -> ClientData:
     assert isinstance(earlier.rows, Interactions)
     assert isinstance(more.rows, Interactions)
     rows, links = Interactions.joined([earlier.rows, more.rows]), Links.joined([earlier.links, more.links])
-    return Holdings(rows, links, valid=more.valid, residents=earlier.residents)
+    return ClientData(rows, links, valid=more.valid, residents=earlier.residents)
 
 
-def one_user(user: str, ratings: Mapping[str, float], friends: Sequence[str], *, rated: bool) -> Holdings:
+def one_user(user: str, ratings: Mapping[str, float], friends: Sequence[str], *, rated: bool) -> ClientData:
     values = np.array(list(ratings.values()), np.float64) if rated else None
     rows = Interactions.joined([Interactions(Ids.of([user] * len(ratings)), Ids.of(ratings), values)])
-    return Holdings(rows, Links.joined([_links(Ids.of([user] * len(friends)), Ids.of(friends))]))
+    return ClientData(rows, Links.joined([_links(Ids.of([user] * len(friends)), Ids.of(friends))]))
 
 
 def _links(users: Ids, friends: Ids) -> Links:

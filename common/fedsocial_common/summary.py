@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedsocial_common.privacy.accounting import epsilon_of
-from fedsocial_common.settings import Training
+from fedsocial_common.settings.training import Training
 
 Summary = dict[str, Any]
 

@@ -4,8 +4,8 @@ import sys
 from functools import partial
 
 from fedsocial.commands import flags
-from fedsocial.sweep.on_cores import add_workers, map_on_cores
-from fedsocial_common.settings import SIMULATION_GROUPS
+from fedsocial.experiments.sweep.on_cores import add_workers, map_on_cores
+from fedsocial_common.settings.groups import SIMULATION_GROUPS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,9 +28,9 @@ def run(arguments: argparse.Namespace) -> None:
     given = flags.given_settings(arguments)
     import numpy as np
 
-    from fedsocial.audit.runs import Audit, audit_into
-    from fedsocial.report.audits import ATTACKS_FILE, read_audit, verdict
-    from fedsocial_common.tables import write_table
+    from fedsocial.experiments.audit.runs import Audit, audit_into
+    from fedsocial.experiments.report.audits import ATTACKS_FILE, read_audit, verdict
+    from fedsocial_common.data.tables import write_table
 
     audit = Audit.read(arguments.data, arguments.test, given, arguments.targets, arguments.repeats)
     command = flags.spelt_out("audit", arguments, given, ["--targets", audit.targets, "--repeats", audit.repeats])

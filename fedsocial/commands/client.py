@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fedsocial.commands import flags
 from fedsocial_common.errors import InputError
-from fedsocial_common.settings import CLIENT_GROUPS
+from fedsocial_common.settings.groups import CLIENT_GROUPS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +22,8 @@ def run(arguments: argparse.Namespace) -> None:
     given = flags.given_settings(arguments)
     if arguments.out is None and not arguments.check:
         raise InputError("Give --out RUN, the folder to write.")
-    from fedsocial.deployment import check_client, run_client
     from fedsocial.device import on_device
+    from fedsocial.runtimes.deployment import check_client, run_client
     from fedsocial_common.summary import in_words
 
     command = (arguments.kit, arguments.data, arguments.server, arguments.out, given)

@@ -11,9 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from fedsocial.answering.runs import FinishedRun
-    from fedsocial.demo import CLIENTS, run_demo
-    from fedsocial_common.tables import write_table
+    from fedsocial.runtimes.demo import CLIENTS, run_demo
+    from fedsocial.serving.finished_run import FinishedRun
+    from fedsocial_common.data.tables import write_table
 
     with nullcontext(arguments.out) if arguments.out else tempfile.TemporaryDirectory() as folder:
         run_demo(Path(folder))

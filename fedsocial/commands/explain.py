@@ -13,9 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from fedsocial.answering.explaining import Explanations, as_table
-    from fedsocial.answering.runs import FinishedRun
-    from fedsocial_common.tables import write_table
+    from fedsocial.serving.explaining import Explanations, as_table
+    from fedsocial.serving.finished_run import FinishedRun
+    from fedsocial_common.data.tables import write_table
 
     explanation = Explanations(FinishedRun(arguments.folder)).of(arguments.user, arguments.item)
     logging.getLogger("fedsocial").info("The shares add up to the score, %.4f.", explanation.score)

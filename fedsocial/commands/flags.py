@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from fedsocial_common.errors import InputError
-from fedsocial_common.settings import Settings, flag, refuse_unknown
+from fedsocial_common.settings.base import Settings, flag, refuse_unknown
 
 _PLACEHOLDERS = {int: "N", float: "X", Path: "FILE", str: "NAME"}
 

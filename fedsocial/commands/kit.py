@@ -2,7 +2,7 @@ import argparse
 from pathlib import Path
 
 from fedsocial.commands import flags
-from fedsocial_common.settings import Limits
+from fedsocial_common.settings.deployment import Limits
 
 _ACTIONS = {
     "new": "make this site's own key and certificate",
@@ -28,9 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from fedsocial_client.ledger import Ledger
-    from fedsocial_common import kits, storage
+    from fedsocial_client.privacy.ledger import Ledger
+    from fedsocial_common import kits
     from fedsocial_common.errors import InputError
+    from fedsocial_common.store import storage
 
     folder, action = arguments.kit, arguments.action
     hosts = arguments.host.split(",") if getattr(arguments, "host", None) else []

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from fedsocial.answering.runs import FinishedRun
-    from fedsocial_common.tables import write_table
+    from fedsocial.serving.finished_run import FinishedRun
+    from fedsocial_common.data.tables import write_table
 
     write_table(sys.stdout, FinishedRun(arguments.folder).recommend(arguments.user, arguments.k), arguments.format)

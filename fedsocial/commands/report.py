@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from fedsocial.report import write_report
+    from fedsocial.experiments.report import write_report
 
     write_report(arguments.folders, arguments.out)
     logging.getLogger("fedsocial").info("Wrote %s.", arguments.out)

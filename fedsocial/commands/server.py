@@ -3,7 +3,9 @@ import sys
 from pathlib import Path
 
 from fedsocial.commands import flags
-from fedsocial_common.settings import Pacing, PublicFiles, Training, Waiting
+from fedsocial_common.settings.data import PublicFiles
+from fedsocial_common.settings.deployment import Pacing, Waiting
+from fedsocial_common.settings.training import Training
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     given = flags.given_settings(arguments)
-    from fedsocial.deployment import run_server
+    from fedsocial.runtimes.deployment import run_server
     from fedsocial_common.summary import in_words
 
     print(f"\n{in_words(run_server(arguments.kit, arguments.listen, arguments.out, given))}", file=sys.stderr)

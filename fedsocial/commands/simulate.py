@@ -4,7 +4,8 @@ from functools import partial
 
 from fedsocial.commands import flags
 from fedsocial_common.errors import InputError
-from fedsocial_common.settings import SIMULATION_GROUPS, Hardware
+from fedsocial_common.settings.groups import SIMULATION_GROUPS
+from fedsocial_common.settings.training import Hardware
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     given = flags.given_settings(arguments)
     from fedsocial.device import on_device
-    from fedsocial.simulation import Scenario, simulate_into
+    from fedsocial.experiments.modes import simulate_into
+    from fedsocial.simulation.scenario import Scenario
     from fedsocial_common.summary import in_words
 
     engine = None
@@ -27,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
             raise InputError("--privacy paper runs in one process. Leave out --ray, or use `fedsocial sweep --ray`.")
         if Hardware.pick(given).device != "cpu":
             raise InputError("Ray's workers run on the CPU. Leave out --ray or --device.")
-        from fedsocial.engines.ray_engine import run_on_ray
+        from fedsocial.runtimes.ray_engine import run_on_ray
 
         engine = partial(run_on_ray, address=arguments.ray or None)
     with on_device(given):

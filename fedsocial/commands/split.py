@@ -2,7 +2,7 @@ import argparse
 import logging
 
 from fedsocial.commands import flags
-from fedsocial_common.settings import DataFiles, Simulation
+from fedsocial_common.settings.data import DataFiles, Simulation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,10 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     given = flags.given_settings(arguments)
     from fedsocial import inputs
-    from fedsocial.partition import write_split
+    from fedsocial.simulation.partition import write_split
 
     data, given = inputs.locate(arguments.data, given)
-    whole = inputs.read_holdings(data, given, task=given.get("task"))
+    whole = inputs.read_client_data(data, given, task=given.get("task"))
     write_split(whole, Simulation.pick(given), arguments.seed, arguments.out)
     logging.getLogger("fedsocial").info(
         "Wrote a folder for each client into %s. Its catalogue.txt is derived from DATA, which ε doesn't cover.",

@@ -4,9 +4,9 @@ import sys
 from functools import partial
 
 from fedsocial.commands import flags
-from fedsocial.sweep.grid import read_varied
-from fedsocial.sweep.on_cores import add_workers, map_on_cores
-from fedsocial_common.settings import SIMULATION_GROUPS
+from fedsocial.experiments.sweep.grid import read_varied
+from fedsocial.experiments.sweep.on_cores import add_workers, map_on_cores
+from fedsocial_common.settings.groups import SIMULATION_GROUPS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,11 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     given, varied = flags.given_settings(arguments), read_varied(arguments.vary)
-    from fedsocial.sweep.runs import TABLE, Spread, Sweep, sweep_into, tidy_table
+    from fedsocial.experiments.sweep.runs import TABLE, Spread, Sweep, sweep_into, tidy_table
 
     spread: Spread = partial(map_on_cores, workers=arguments.workers)
     if arguments.ray is not None:
-        from fedsocial.engines.on_ray import map_on_ray
+        from fedsocial.runtimes.on_ray import map_on_ray
 
         spread = partial(map_on_ray, address=arguments.ray or None)
     sweep = Sweep.read(arguments.data, arguments.test, given, varied, arguments.repeats)

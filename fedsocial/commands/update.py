@@ -1,7 +1,7 @@
 import argparse
 
 from fedsocial.commands import flags
-from fedsocial_common.settings import DataFiles
+from fedsocial_common.settings.data import DataFiles
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     given = flags.given_settings(arguments)
-    from fedsocial.updating import update
+    from fedsocial.serving.updating import update
 
     update(arguments.folder, arguments.data, given, forget=arguments.replace)

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from fedsocial_client.explanation import Part
-from fedsocial_common.tables.limits import ID_LENGTH
+from fedsocial_common.data.tables.limits import ID_LENGTH
 
 Id = Annotated[str, Field(max_length=ID_LENGTH)]
 

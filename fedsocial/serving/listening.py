@@ -10,7 +10,7 @@ import uvicorn
 
 from fedsocial.serving.gate import TOKEN_VARIABLE, Gate, require_token_off_loopback
 from fedsocial.serving.routes import http_api
-from fedsocial_common import tables
+from fedsocial_common.data import tables
 from fedsocial_common.errors import InputError
 
 log = logging.getLogger("fedsocial")

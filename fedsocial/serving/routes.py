@@ -14,13 +14,13 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
-from fedsocial.answering.explaining import Explanations
-from fedsocial.answering.population import Table
-from fedsocial.answering.runs import FinishedRun
 from fedsocial.serving.answers import About, Id, Label, Named, Newcomer, Prediction, Question, Recommendation, Why
+from fedsocial.serving.explaining import Explanations
+from fedsocial.serving.finished_run import FinishedRun
 from fedsocial_client.explanation import Explanation
+from fedsocial_client.inference.population import Table
+from fedsocial_common.data.ids import Ids
 from fedsocial_common.errors import InputError
-from fedsocial_common.ids import Ids
 from fedsocial_common.summary import in_words
 
 _SUGGESTIONS = 20

@@ -8,15 +8,16 @@ from dataclasses import dataclass, field
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedsocial_common import messages, storage
 from fedsocial_common.errors import FedsocialError
-from fedsocial_common.messages import Finish
-from fedsocial_common.plan import GRADIENTS, Step, budget_of, next_step, shares
-from fedsocial_common.run_folder import RunFolder
-from fedsocial_common.settings import Pacing, Waiting
-from fedsocial_common.storage import Arrays
+from fedsocial_common.protocol import messages
+from fedsocial_common.protocol.messages import Finish
+from fedsocial_common.settings.deployment import Pacing, Waiting
+from fedsocial_common.store import storage
+from fedsocial_common.store.run_folder import RunFolder
+from fedsocial_common.store.storage import Arrays
 from fedsocial_common.summary import Summary, summarise
 from fedsocial_common.tasks.base import Task
+from fedsocial_common.tasks.plan import GRADIENTS, Step, budget_of, shares
 from fedsocial_server.attendance import Attendance
 from fedsocial_server.checkpoints import Checkpoints, Progress
 from fedsocial_server.relay import relay_between_friends
@@ -49,7 +50,7 @@ class Federation:
         self.progress = resumed or Progress(self.task.initial() | self.start)
 
     def run(self, grid: Grid) -> None:
-        attendance = Attendance(grid, self.task.charter, self.clients, self.roster, self.pacing.round_timeout)
+        attendance = Attendance(grid, self.task.spec, self.clients, self.roster, self.pacing.round_timeout)
         self._train(grid, attendance)
         self._deliver(attendance)
         if self.folder:
@@ -133,7 +134,7 @@ class Federation:
 
     def _finish(self) -> Finish:
         return Finish(
-            charter=self.task.charter.digest,
+            spec=self.task.spec.digest,
             groups={purpose: tuple(group) for purpose, group in self.progress.groups.items()},
             rounds=self.progress.done.get(GRADIENTS, 0),
             plan=shares(self.task.plan(self.progress.shared)),
@@ -141,7 +142,7 @@ class Federation:
 
     def _next_step(self) -> Step | None:
         progress = self.progress
-        return next_step(self.task.plan(progress.shared), progress.done, budget=self.budget, spent=progress.spent)
+        return progress.next_step(self.task, budget=self.budget, spent=progress.spent)
 
     def _save(self, *, both: bool = False) -> None:
         if self._checkpoints:

@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedsocial_common import messages
-from fedsocial_common.charter import Charter
-from fedsocial_common.flower import node_id
-from fedsocial_common.messages import Joined, Refused
+from fedsocial_common.protocol import messages
+from fedsocial_common.protocol.flower import node_id
+from fedsocial_common.protocol.messages import Joined, Refused
+from fedsocial_common.run_spec import RunSpec
 
 log = logging.getLogger("fedsocial")
 
@@ -21,10 +21,10 @@ _LONGEST_UNINVITED = 30  # seconds; an invitation costs no budget, unlike a spoi
 
 
 class Attendance:
-    def __init__(self, grid: Grid, charter: Charter, clients: Collection[str], roster: str, timeout: float) -> None:
+    def __init__(self, grid: Grid, spec: RunSpec, clients: Collection[str], roster: str, timeout: float) -> None:
         self.clients = clients
         self.joined: dict[str, Joined] = {}
-        self._grid, self._charter, self._roster, self._timeout = grid, charter, roster, timeout
+        self._grid, self._spec, self._roster, self._timeout = grid, spec, roster, timeout
         # Our grids take a node's id from its certificate. On Flower's runtime a node says who it is when it joins.
         self._names = {node_id(name): name for name in clients}
         self._nodes: dict[str, int] = {}
@@ -37,7 +37,7 @@ class Attendance:
         connected = {node for node in self._grid.get_node_ids() if self._benched_until.get(node, 0) <= now}
         self.joined = {name: answer for name, answer in self.joined.items() if self._nodes[name] in connected}
         if new := connected - {self._nodes[name] for name in self.joined}:
-            content = messages.invitation(self._charter.text)
+            content = messages.invitation(self._spec.text)
             for reply in self._send(Message(content, node, messages.JOIN) for node in sorted(new)):
                 self._admit(reply)
         return sorted(self.joined)

@@ -7,18 +7,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedsocial_common import storage
 from fedsocial_common.errors import FedsocialError
-from fedsocial_common.storage import Arrays
+from fedsocial_common.store import storage
+from fedsocial_common.store.storage import Arrays
+from fedsocial_common.tasks.state import TrainingState
 
 log = logging.getLogger("fedsocial")
 
 
 @dataclass
-class Progress:
-    shared: Arrays
-    done: dict[str, int] = field(default_factory=dict)  # releases of each purpose
-    groups: dict[str, list[str]] = field(default_factory=dict)  # who made the last of them
+class Progress(TrainingState):
+    groups: dict[str, list[str]] = field(default_factory=dict)  # who made the last release of each purpose
     attempt: int = 0
     spent: float = 0.0  # ρ, with every attempt counted
     history: list[dict[str, Any]] = field(default_factory=list)

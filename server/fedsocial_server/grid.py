@@ -14,10 +14,10 @@ import grpc
 from cryptography import x509
 from flwr.app import Message
 
-from fedsocial_common import wire
 from fedsocial_common.errors import InputError
-from fedsocial_common.flower import BaseGrid, node_id
 from fedsocial_common.kits import Kit
+from fedsocial_common.protocol import wire
+from fedsocial_common.protocol.flower import BaseGrid, node_id
 from fedsocial_server.stream import Stream
 
 log = logging.getLogger("fedsocial")
@@ -34,12 +34,12 @@ _DOUBT_SECONDS = 40  # longer than the keep-alives take to notice a dead connect
 
 
 class GrpcGrid(BaseGrid):
-    """Listens from its making until the end of its `with` block. Clients may read the `charter` before they join."""
+    """Listens from its making until the end of its `with` block. Clients may read the `spec` before they join."""
 
-    def __init__(self, kit: Kit, listen: str, charter: str = "") -> None:
+    def __init__(self, kit: Kit, listen: str, spec: str = "") -> None:
         super().__init__()
         kit.require(server=True)
-        self._roster, self._charter = kit.roster, charter.encode()
+        self._roster, self._spec = kit.roster, spec.encode()
         clients = [kit.roster.parties[name] for name in kit.roster.clients]
         for problem in filter(None, (client.date_problem() for client in clients)):
             log.warning(problem)
@@ -108,7 +108,7 @@ class GrpcGrid(BaseGrid):
         agrees = self._agrees(name, call)
         yield self._greeting
         if agrees and not joins:
-            yield self._charter
+            yield self._spec
         elif agrees and (stream := self._admit(name, call)):
             try:
                 yield from stream.converse(incoming)

@@ -4,9 +4,9 @@ import logging
 
 from flwr.app import RecordDict
 
-from fedsocial_common import messages
-from fedsocial_common.messages import Parcels
-from fedsocial_common.storage import Arrays
+from fedsocial_common.protocol import messages
+from fedsocial_common.protocol.messages import Parcels
+from fedsocial_common.store.storage import Arrays
 from fedsocial_server.attendance import Attendance
 
 log = logging.getLogger("fedsocial")

@@ -9,16 +9,15 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDic
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 
-from fedsocial_common import messages
-from fedsocial_common.messages import Request, Upload
-from fedsocial_common.plan import GRADIENTS, Step
 from fedsocial_common.privacy.accounting import noise_for
 from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.masks import Words
 from fedsocial_common.privacy.noise import share_of
 from fedsocial_common.privacy.release import Total
+from fedsocial_common.protocol import messages
+from fedsocial_common.protocol.messages import Request, Upload
 from fedsocial_common.tasks.base import Task
-from fedsocial_common.warm_start import keep_vectors
+from fedsocial_common.tasks.plan import GRADIENTS, Step
 from fedsocial_server.attendance import Attendance
 from fedsocial_server.checkpoints import Progress
 
@@ -41,7 +40,7 @@ class SecureSum(FedAvg):
         progress.spent += step.rho or 0
         self._step = step
         self._request = Request(
-            charter=self._task.charter.digest,
+            spec=self._task.spec.digest,
             attempt=progress.attempt,
             purpose=purpose,
             round=step.index,
@@ -49,7 +48,7 @@ class SecureSum(FedAvg):
             colluders=max(self._attendance.joined[name].colluders for name in group),
             noise=None if step.rho is None else noise_for(rho=step.rho),
         )
-        content = self._request.pack({name: progress.shared[name] for name in self._task.inputs(purpose)})
+        content = self._request.pack(progress.inputs(self._task, step))
         sent = self.configure_train(step.index, content.array_records["arrays"], content.config_records["config"], grid)
         _, metrics = self.aggregate_train(step.index, grid.send_and_receive(sent, timeout=self._timeout))
         return metrics is not None
@@ -98,11 +97,8 @@ class SecureSum(FedAvg):
 
     def _absorb(self, total: Total) -> None:
         progress, step = self._progress, self._step
-        changed = keep_vectors(progress.shared, self._task.absorb(step, progress.shared, total))
-        loss = changed.pop("loss", None)
-        progress.shared = progress.shared | changed
-        progress.done[step.stage.purpose] = step.index + 1
+        loss = progress.apply(self._task, step, total)
         progress.groups[step.stage.purpose] = list(self._request.group)
         if step.stage.purpose == GRADIENTS and step.index % math.ceil(step.stage.releases / _HISTORY_POINTS) == 0:
             point = {"round": step.index + 1, "clients": len(self._request.group), "rho": progress.spent}
-            progress.history.append(point | {"loss": None if loss is None or not np.isfinite(loss) else float(loss)})
+            progress.history.append(point | {"loss": loss})

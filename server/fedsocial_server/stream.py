@@ -9,8 +9,8 @@ from queue import SimpleQueue
 
 from flwr.app import Message
 
-from fedsocial_common import wire
-from fedsocial_common.flower import as_reply, message_from_bytes
+from fedsocial_common.protocol import wire
+from fedsocial_common.protocol.flower import as_reply, message_from_bytes
 
 log = logging.getLogger("fedsocial")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.faults.lab import Lab
+from tests.harness.lab import Lab
 
 
 @pytest.fixture

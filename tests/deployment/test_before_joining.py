@@ -4,11 +4,13 @@ import shutil
 
 import pytest
 
-from benchmarks.faults.lab import until
 from fedsocial_common.errors import InputError
 from fedsocial_common.kits import renew
-from fedsocial_common.settings import Limits, Training, flag
+from fedsocial_common.settings.base import flag
+from fedsocial_common.settings.deployment import Limits
+from fedsocial_common.settings.training import Training
 from tests.deployment.outcomes import contents, finish, refusal
+from tests.harness.lab import until
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedsocial_client.ledger import Ledger
+from fedsocial_client.privacy.ledger import Ledger
 from fedsocial_common.errors import FedsocialError
 from fedsocial_server.checkpoints import Checkpoints, Progress
 

@@ -13,15 +13,15 @@ import numpy as np
 import pytest
 
 from benchmarks.faults.__main__ import UNSHARE
-from benchmarks.faults.lab import until
-from benchmarks.faults.wiretap import MALFORMED, Wiretap, Witness, opened, twice
 from fedsocial import inputs
-from fedsocial.simulation import federate, simulated_sites
-from fedsocial_client.holdings import Holdings
-from fedsocial_common import wire
-from fedsocial_common.messages import Request, Upload
+from fedsocial.simulation.federation import federate, simulated_sites
+from fedsocial_client.data.client_data import ClientData
+from fedsocial_common.protocol import wire
+from fedsocial_common.protocol.messages import Request, Upload
 from fedsocial_common.tasks.registry import task_for
 from tests.deployment.outcomes import finish, refusal
+from tests.harness.lab import until
+from tests.harness.wiretap import MALFORMED, Wiretap, Witness, opened, twice
 
 ROUNDS = 6
 EXACT = ("--privacy", "secure", "--rounds", ROUNDS)
@@ -31,7 +31,7 @@ def assert_same_as_in_process(lab):
     given = {"privacy": "secure", "rounds": ROUNDS, "scale": lab.scale, "catalogue": lab.data / "catalogue.txt"}
     task = task_for(inputs.draw_up(given))
     parts = {
-        name: Holdings.read(lab.data / name / "ratings.csv", task="rating", friends=lab.data / name / "friends.csv")
+        name: ClientData.read(lab.data / name / "ratings.csv", task="rating", friends=lab.data / name / "friends.csv")
         for name in lab.names
     }
     expected = task.final(federate(task, simulated_sites(task, parts)).progress.shared)

@@ -5,7 +5,7 @@ import logging
 import pandas as pd
 import pytest
 
-from fedsocial.deployment import open_site
+from fedsocial.runtimes.deployment import open_site
 from fedsocial_common.kits import Kit, provision
 
 

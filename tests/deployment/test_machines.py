@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from fedsocial.partition import write_split
-from fedsocial_client.ledger import Ledger
-from fedsocial_common import storage
+from fedsocial.simulation.partition import write_split
+from fedsocial_client.privacy.ledger import Ledger
 from fedsocial_common.privacy.accounting import epsilon_of
-from fedsocial_common.run_folder import RunFolder
-from fedsocial_common.settings import Simulation
+from fedsocial_common.settings.data import Simulation
+from fedsocial_common.store import storage
+from fedsocial_common.store.run_folder import RunFolder
 from tests.deployment import machines
 from tests.support import small_ratings
 
@@ -40,5 +40,5 @@ def test_the_page_word_for_word_across_namespaces_with_delay_and_a_partition(tmp
     assert [summary["history"][-1]["clients"] for summary in (january, february)] == [2, 3]
     for site in machines.SITES:
         assert (tmp_path / site / "recommendations.csv").read_text().count("\n") == 1 + 5 * 50
-        assert "a-new-item" in RunFolder(tmp_path / site / "february").charter().position
+        assert "a-new-item" in RunFolder(tmp_path / site / "february").spec().position
         assert 3.5 < epsilon_of(rho=Ledger.open(tmp_path / site / "kit").spent, delta=1e-5) <= 4

@@ -3,31 +3,33 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedsocial.simulation import federate, simulate_into, simulated_sites
-from fedsocial_client.ledger import Ledger
-from fedsocial_common import storage
-from fedsocial_common.charter import Charter
+from fedsocial.experiments.modes import simulate_into
+from fedsocial.simulation.federation import federate, simulated_sites
+from fedsocial_client.privacy.ledger import Ledger
+from fedsocial_common.data.ids import as_names
 from fedsocial_common.errors import InputError
-from fedsocial_common.ids import as_names
-from fedsocial_common.plan import budget_of
 from fedsocial_common.privacy.accounting import rho_of
-from fedsocial_common.run_folder import RunFolder
-from fedsocial_common.settings import Limits, Training
+from fedsocial_common.run_spec import RunSpec
+from fedsocial_common.settings.deployment import Limits
+from fedsocial_common.settings.training import Training
+from fedsocial_common.store import storage
+from fedsocial_common.store.run_folder import RunFolder
+from fedsocial_common.tasks.plan import budget_of
 from fedsocial_common.tasks.pooling import pool
 from fedsocial_common.tasks.registry import task_for
-from fedsocial_common.warm_start import keep_vectors, start_from
+from fedsocial_common.tasks.warm_start import keep_vectors, start_from
 from tests.deployment.outcomes import finish, refusal
 from tests.support import scenario, small_ratings
 
 
 def task_of(catalogue, features=(), **settings):
-    return task_for(Charter("run", Training(scale=(1, 5), **settings), as_names(catalogue), as_names(features)))
+    return task_for(RunSpec("run", Training(scale=(1, 5), **settings), as_names(catalogue), as_names(features)))
 
 
 def leave(folder, task, **changes):
     """A finished run's folder."""
     with RunFolder(folder).held() as run:
-        run.claim(task.charter, {"role": "server"})
+        run.claim(task.spec, {"role": "server"})
         storage.write_arrays(run.shared, task.initial() | changes, {})
     return folder
 
@@ -97,7 +99,7 @@ def test_pooled_sums_have_the_stated_noise_and_follow_real_changes():
 def test_a_second_simulation_goes_on_from_the_first(tmp_path):
     first = scenario(small_ratings(users=600), privacy="secure", rounds=15)  # on fewer, the loss doesn't fall
     history = simulate_into(tmp_path / "first", first)["history"]
-    second = replace(first, start=start_from(tmp_path / "first", task_for(first.charter)))
+    second = replace(first, start=start_from(tmp_path / "first", task_for(first.spec)))
     cold, warm = history[0]["loss"], simulate_into(tmp_path / "second", second)["history"][0]["loss"]
     assert warm < (cold + min(point["loss"] for point in history[-3:])) / 2 < cold
     with pytest.raises(InputError, match="--start-from differs"):
@@ -108,7 +110,7 @@ def test_under_noise_a_chain_of_runs_knows_the_counts_and_biases_better_than_one
     whole = small_ratings(users=400, items=200)
 
     def run(start, salt, **given):
-        task = task_for(scenario(whole, rounds=1, **given).charter)
+        task = task_for(scenario(whole, rounds=1, **given).spec)
         return task.final(
             federate(task, simulated_sites(task, {"a": whole}, salt=(salt,)), start=start).progress.shared
         )

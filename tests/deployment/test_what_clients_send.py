@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, Message, RecordDict
 
-from benchmarks.faults.wiretap import Wiretap, opened, with_content
 from fedsocial import inputs
-from fedsocial.deployment import open_site
-from fedsocial.engines.local_grid import LocalGrid
-from fedsocial_client.app import answer
-from fedsocial_common import messages
+from fedsocial.runtimes.deployment import open_site
+from fedsocial.simulation.local_grid import LocalGrid
+from fedsocial_client.federation.app import answer
 from fedsocial_common.errors import FedsocialError
-from fedsocial_common.flower import message_from_bytes
-from fedsocial_common.messages import Finish, Refusal, Refused, Request, Upload
 from fedsocial_common.privacy.clipping import UNIT
+from fedsocial_common.protocol import messages
+from fedsocial_common.protocol.flower import message_from_bytes
+from fedsocial_common.protocol.messages import Finish, Refusal, Refused, Request, Upload
 from fedsocial_common.tasks.registry import task_for
 from tests.deployment.outcomes import finish, refusal
+from tests.harness.wiretap import Wiretap, opened, with_content
 
 
 def test_a_capture_holds_no_user_id_and_its_size_does_not_depend_on_the_data(lab):
@@ -67,14 +67,14 @@ class Liar:
             for name in lab.names
         }
         for name in lab.names:
-            self.send(name, messages.JOIN, messages.invitation(self.task.charter.text))
+            self.send(name, messages.JOIN, messages.invitation(self.task.spec.text))
 
     def send(self, name, kind, content):
         return answer(self.sites[name], Message(content, 1, kind))
 
     def request(self, **lies):
         fields = {"attempt": 1, "purpose": "counts", "round": 0, "group": tuple(self.sites), "noise": 50.0}
-        return Request.model_construct(**{"charter": self.task.charter.digest, "colluders": 1} | fields | lies)
+        return Request.model_construct(**{"spec": self.task.spec.digest, "colluders": 1} | fields | lies)
 
     def ask(self, name, arrays=None, **lies):
         """The upload's words, or the refusal's code."""
@@ -113,7 +113,7 @@ def test_repeats_and_greed_are_refused_across_restarts(lab):
     liar = Liar(lab)
     assert isinstance(liar.ask("client-1", attempt=5), np.ndarray)
     liar.sites["client-1"] = open_site(lab.kit("client-1"), str(lab.data / "client-1/ratings.csv"), None, {})
-    liar.send("client-1", messages.JOIN, messages.invitation(liar.task.charter.text))
+    liar.send("client-1", messages.JOIN, messages.invitation(liar.task.spec.text))
     for lies, code in [
         ({"attempt": 5}, Refusal.ATTEMPT),
         ({"attempt": 4}, Refusal.ATTEMPT),
@@ -124,7 +124,7 @@ def test_repeats_and_greed_are_refused_across_restarts(lab):
         ({"group": ("client-1", "client-2", "client-2")}, Refusal.GROUP),
         ({"group": ("client-1", "invented")}, Refusal.GROUP),
         ({"group": ("client-2", "client-3")}, Refusal.GROUP),
-        ({"charter": "another"}, Refusal.NOT_JOINED),
+        ({"spec": "another"}, Refusal.NOT_JOINED),
     ]:
         assert liar.ask("client-1", **{"attempt": 6} | lies) is code
     assert lab.spent("client-1") == pytest.approx(1 / 5000)
@@ -180,17 +180,17 @@ def test_an_array_that_is_not_what_it_says_is_a_value_error(dtype, shape, data):
 
 def test_nothing_malformed_raises_or_costs_anything(lab):
     liar = Liar(lab)
-    charter, shared = liar.task.charter, liar.task.initial()
-    final = Finish(charter=charter.digest, groups={}, rounds=1, plan={})
+    spec, shared = liar.task.spec, liar.task.initial()
+    final = Finish(spec=spec.digest, groups={}, rounds=1, plan={})
     broken = RecordDict(
         {"config": liar.request().pack()["config"], "arrays": ArrayRecord({"x": Array("f", (1,), "x", b"")})}
     )
-    charters = ["", "[]", "{}", json.dumps(charter.fields() | {"catalogue": 1})]
-    charters += [json.dumps(charter.fields() | {"settings": settings}) for settings in ({"new": 1}, {"epsilon": -1})]
-    charters += [json.dumps(charter.fields() | {"run": run}) for run in ("a" * 65, "\x1b[2J", "", None)]
+    specs = ["", "[]", "{}", json.dumps(spec.fields() | {"catalogue": 1})]
+    specs += [json.dumps(spec.fields() | {"settings": settings}) for settings in ({"new": 1}, {"epsilon": -1})]
+    specs += [json.dumps(spec.fields() | {"run": run}) for run in ("a" * 65, "\x1b[2J", "", None)]
     for kind, content in [
         *((kind, RecordDict()) for kind in (messages.JOIN, messages.TRAIN, messages.FINISH, messages.OFFER_LINKS)),
-        *((messages.JOIN, messages.invitation(text)) for text in charters),
+        *((messages.JOIN, messages.invitation(text)) for text in specs),
         (messages.TRAIN, broken),
         (messages.TRAIN, liar.request(purpose="user ids").pack()),
         (messages.TRAIN, liar.request(noise=-1.0).pack()),

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from fedsocial import cli
-from fedsocial.partition import write_holdings
+from fedsocial.simulation.partition import write_client_data
 from tests.support import small_ratings
 
 
@@ -12,7 +12,7 @@ from tests.support import small_ratings
 def files(tmp_path_factory):
     """The words that name a small data set, and keep its runs short."""
     folder = tmp_path_factory.mktemp("data")
-    write_holdings(small_ratings(users=60), folder)
+    write_client_data(small_ratings(users=60), folder)
     return [folder / "ratings.csv", "--friends", folder / "friends.csv", "--rounds", "2", "--clients", "4"]
 
 

@@ -9,21 +9,21 @@ import numpy as np
 import pytest
 from scipy.stats import mannwhitneyu
 
-from fedsocial.audit import attacks
-from fedsocial.audit.attacks.membership import most_auc
-from fedsocial.audit.evidence import Attack
-from fedsocial.audit.recording import LyingServer, RecordingGrid, first_of, record
-from fedsocial.audit.scoring import auc, score
-from fedsocial.audit.sums import ISOLATED, KNOWN, WHOLE, Replica
-from fedsocial.audit.targets import draw_targets, left_out
-from fedsocial.audit.trials import run_trial
-from fedsocial.engines.local_grid import LocalGrid
-from fedsocial.partition import divide
-from fedsocial.simulation import offered_task
-from fedsocial_common import messages
+from fedsocial.experiments.audit import attacks
+from fedsocial.experiments.audit.attacks.membership import most_auc
+from fedsocial.experiments.audit.evidence import Attack
+from fedsocial.experiments.audit.recording import LyingServer, RecordingGrid, first_of, record
+from fedsocial.experiments.audit.scoring import auc, score
+from fedsocial.experiments.audit.sums import ISOLATED, KNOWN, WHOLE, Replica
+from fedsocial.experiments.audit.targets import draw_targets, left_out
+from fedsocial.experiments.audit.trials import run_trial
+from fedsocial.experiments.modes import offered_task
+from fedsocial.simulation.local_grid import LocalGrid
+from fedsocial.simulation.partition import divide
+from fedsocial_common.data.tables import write_names
 from fedsocial_common.privacy import release
 from fedsocial_common.privacy.accounting import rho_of
-from fedsocial_common.tables import write_names
+from fedsocial_common.protocol import messages
 from tests.support import scenario, small_ratings
 
 ATTACKS = ("items", "ratings", "friends", "membership")
@@ -120,7 +120,7 @@ def test_the_record_is_of_masked_uploads_and_sums_to_what_the_clients_added(monk
         return replies
 
     monkeypatch.setattr(LocalGrid, "_deliver", tapped)
-    task, parts = offered_task(made.charter), divide(made.whole, made.simulation, 0)
+    task, parts = offered_task(made.spec), divide(made.whole, made.simulation, 0)
     sums = record(task, parts)
     assert len(uploads) == 3 * len(sums) and np.mean(np.concatenate(uploads) >> np.uint64(60)) == pytest.approx(
         7.5, 0.1
@@ -132,7 +132,7 @@ def test_the_record_is_of_masked_uploads_and_sums_to_what_the_clients_added(monk
 
 def test_a_target_is_left_out_with_all_their_rows_and_links():
     made = scenario()
-    targets = draw_targets(divide(made.whole, made.simulation, 0), made.charter, 1000, 0)
+    targets = draw_targets(divide(made.whole, made.simulation, 0), made.spec, 1000, 0)
     names = {target.name for target in targets}
     others = left_out(made.whole, names)
     assert len(names) == 150 // 4

@@ -29,7 +29,7 @@ def test_the_folder_has_a_row_for_each_mode_and_attack_and_says_how_to_repeat_it
 
 
 def test_a_mode_that_the_task_lacks_is_left_out_and_named(fedsocial, files, tmp_path, monkeypatch):
-    monkeypatch.setattr("fedsocial.audit.runs._MORE_UNDER_NOISE", 1)
+    monkeypatch.setattr("fedsocial.experiments.audit.runs._MORE_UNDER_NOISE", 1)
     status, table, said = fedsocial("audit", *files, *QUICK, "--task", "ranking", "--out", tmp_path)
     assert status == 0 and "leaves out the mode paper" in said
     assert {row["mode"] for row in csv.DictReader(table.splitlines())} == {"private", "secure"}

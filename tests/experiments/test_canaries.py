@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 import pytest
 
-from fedsocial.audit.canaries import gaussian_epsilon, lower_bounds, measure_epsilon
-from fedsocial.audit.recording import record
-from fedsocial.partition import divide
-from fedsocial.simulation import offered_task
-from fedsocial_client.ledger import Ledger
+from fedsocial.experiments.audit.canaries import gaussian_epsilon, lower_bounds, measure_epsilon
+from fedsocial.experiments.audit.recording import record
+from fedsocial.experiments.modes import offered_task
+from fedsocial.simulation.partition import divide
+from fedsocial_client.privacy.ledger import Ledger
 from fedsocial_common.privacy import clipping, noise
 from tests.support import scenario, small_ratings
 
@@ -17,7 +17,7 @@ from tests.support import scenario, small_ratings
 @cache
 def sound_run(epsilon):
     made = scenario(small_ratings(users=30), epsilon=epsilon)
-    task = offered_task(made.charter)
+    task = offered_task(made.spec)
     return task, [each.request for each in record(task, divide(made.whole, made.simulation, 0))], made.whole
 
 

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from fedsocial.simulation import offered_task, simulate
+from fedsocial.experiments.modes import offered_task, simulate
 from fedsocial_common.errors import InputError
 from tests.own_models import EXAMPLE
 from tests.support import scenario, small_ratings
 
 
 def task_with(model, **given):
-    return offered_task(scenario(model=model, **given).charter)
+    return offered_task(scenario(model=model, **given).spec)
 
 
 def trained(model, **given):

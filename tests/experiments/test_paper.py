@@ -5,17 +5,18 @@ import pytest
 import torch
 from torch.nn.functional import leaky_relu
 
-from fedsocial.paper import devices
-from fedsocial.paper.protocol import Protocol
-from fedsocial.paper.server import Parameters, Sparse, Uploads, step
-from fedsocial.simulation import Scenario, simulate
+from fedsocial.experiments.modes import simulate
+from fedsocial.experiments.paper import devices
+from fedsocial.experiments.paper.protocol import Protocol
+from fedsocial.experiments.paper.server import Parameters, Sparse, Uploads, step
+from fedsocial.simulation.scenario import Scenario
 from fedsocial_common.errors import InputError
 from tests.support import SHARED_DATA, needs_shared_data, scenario, small_ratings
 
 
 def protocol(whole=None, **given):
     made = scenario(whole, privacy="paper", **given)
-    return Protocol(made.charter, made.whole)
+    return Protocol(made.spec, made.whole)
 
 
 def rows_of(sent, sender):
@@ -110,7 +111,7 @@ def test_every_link_is_used_so_the_division_among_clients_changes_nothing():
 
 def test_patience_grows_with_the_users_who_wait_to_be_sampled(monkeypatch):
     monkeypatch.setattr(Protocol, "_error", lambda *_: 1.0)
-    monkeypatch.setattr("fedsocial.paper.protocol._FEW_USERS", 10)
+    monkeypatch.setattr("fedsocial.experiments.paper.protocol._FEW_USERS", 10)
     runs = [protocol(small_ratings(users=users), model="fedmf", rounds=None).train() for users in (10, 20)]
     assert [run.rounds for run in runs] == [20 + 120, 40 + 240]
 

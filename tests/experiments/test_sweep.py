@@ -8,8 +8,8 @@ import time
 import pytest
 from scipy.stats import ttest_1samp
 
-from fedsocial.sweep import runs
-from fedsocial.sweep.on_cores import map_on_cores
+from fedsocial.experiments.sweep import runs
+from fedsocial.experiments.sweep.on_cores import map_on_cores
 from fedsocial_common.errors import FedsocialError
 from tests.support import command, run
 
@@ -35,7 +35,7 @@ def test_an_interrupted_sweep_runs_only_what_is_missing(fedsocial, files, tmp_pa
     simulate, made = runs.simulate, []
 
     def interrupted_once(scenario):
-        made.append((scenario.charter.settings.model, scenario.simulation.clients))
+        made.append((scenario.spec.settings.model, scenario.simulation.clients))
         if len(made) == 3:
             raise KeyboardInterrupt
         return simulate(scenario)

@@ -7,20 +7,20 @@ import numpy as np
 import pytest
 from flwr.app import Message
 
-from benchmarks.data.planted_labels import communities
-from fedsocial.engines.local_grid import LocalGrid
-from fedsocial.simulation import simulated_sites
-from fedsocial_client.app import answer
-from fedsocial_client.learners.registry import learner_for
-from fedsocial_client.parcels import Parcels
-from fedsocial_common import messages
-from fedsocial_common.ids import Ids, as_names
-from fedsocial_common.messages import Finish, Request
-from fedsocial_common.plan import GRADIENTS
+from fedsocial.simulation.federation import simulated_sites
+from fedsocial.simulation.local_grid import LocalGrid
+from fedsocial_client.contributions.registry import contributor_for
+from fedsocial_client.federation.app import answer
+from fedsocial_client.federation.parcels import Parcels
+from fedsocial_common.data.ids import Ids, as_names
+from fedsocial_common.data.records import Links
 from fedsocial_common.privacy.clipping import UNIT, bounded_sum
 from fedsocial_common.privacy.masks import Keyring
-from fedsocial_common.records import Links
+from fedsocial_common.protocol import messages
+from fedsocial_common.protocol.messages import Finish, Request
+from fedsocial_common.tasks.plan import GRADIENTS
 from fedsocial_common.tasks.registry import task_for
+from tests.harness.planted_labels import communities
 from tests.privacy.test_one_user import WHOLE, only, trained
 from tests.support import scenario
 
@@ -32,17 +32,17 @@ def seen(content):
     return header, sorted(array.shape for array in messages.arrays_of(content).values())
 
 
-def assert_alike(task, shared, holdings):
+def assert_alike(task, shared, client_data):
     LocalGrid({})  # Flower makes no message before there is a grid
-    parts = {f"client-{number}": each for number, each in enumerate(holdings)}
-    sites, digest = simulated_sites(task, parts, shares_with_friends=True), task.charter.digest
-    asked = [(messages.JOIN, messages.invitation(task.charter.text))]
+    parts = {f"client-{number}": each for number, each in enumerate(client_data)}
+    sites, digest = simulated_sites(task, parts, shares_with_friends=True), task.spec.digest
+    asked = [(messages.JOIN, messages.invitation(task.spec.text))]
     for attempt, stage in enumerate(task.plan(task.initial()), 1):
         fields = {"attempt": attempt, "purpose": stage.purpose, "round": 2**70, "group": tuple(parts)}
         told = {name: shared[name] for name in task.inputs(stage.purpose)}
-        asked.append((messages.TRAIN, Request(charter=digest, colluders=1, noise=50, **fields).pack(told)))
+        asked.append((messages.TRAIN, Request(spec=digest, colluders=1, noise=50, **fields).pack(told)))
     final = {name: np.nan_to_num(array) for name, array in task.final(shared).items()}
-    finish = Finish(charter=digest, groups={"biases": tuple(parts)}, rounds=1, plan={}).pack(final)
+    finish = Finish(spec=digest, groups={"biases": tuple(parts)}, rounds=1, plan={}).pack(final)
     asked += [(kind, finish) for kind in (messages.OFFER_LINKS, messages.OFFER_VECTORS, messages.FINISH)]
     for kind, content in asked:
         answers = [seen(answer(site, Message(content, 1, kind))) for site in sites.values()]
@@ -73,7 +73,7 @@ def test_no_parameters_tell_apart_clients_with_different_items(task, model, list
 @pytest.mark.parametrize("value", [np.nan, np.inf, 0.0])
 def test_no_parameters_tell_apart_clients_with_different_labels(value):
     whole, _ = communities(users=40)
-    task = task_for(scenario(whole, task="classification", scale=None).charter)
+    task = task_for(scenario(whole, task="classification", scale=None).spec)
     shared = task.initial() | {"common": np.ones(task.features, bool)}
     shared["units"].flat[::2] = shared["weights"][::2] = value
     rows, features = whole.rows, whole.features
@@ -84,7 +84,7 @@ def test_no_parameters_tell_apart_clients_with_different_labels(value):
 
 def test_a_classifier_that_raises_for_some_features_tells_no_clients_apart(monkeypatch):
     whole, _ = communities(users=20)
-    task = task_for(scenario(whole, task="classification", scale=None).charter)
+    task = task_for(scenario(whole, task="classification", scale=None).spec)
     forward = task.network.model.forward
     monkeypatch.setattr(task.network.model, "forward", lambda batch: 1 / 0 if batch.own.any() else forward(batch))
     blank = replace(whole.features, values=0 * whole.features.values)
@@ -93,7 +93,7 @@ def test_a_classifier_that_raises_for_some_features_tells_no_clients_apart(monke
 
 def test_a_user_for_whom_the_model_raises_adds_nothing_and_the_others_add_the_same(monkeypatch, caplog):
     task, shared = trained("ranking", "fesog", 4)
-    items = len(task.charter.catalogue)
+    items = len(task.spec.catalogue)
     shared = shared | {"listed": np.ones(items, bool), "vectors": np.full((items, task.columns), 0.1, np.float32)}
     shared["vectors"][rarest := np.bincount(WHOLE.rows.items.codes).argmin()] = 1e3
     forward = task.network.model.forward
@@ -103,8 +103,8 @@ def test_a_user_for_whom_the_model_raises_adds_nothing_and_the_others_add_the_sa
             raise ValueError("too large")
         return forward(batch)
 
-    def total(holdings):
-        parts = learner_for("ranking")(task, holdings, ()).contributions(GRADIENTS, shared, 3)
+    def total(client_data):
+        parts = contributor_for("ranking")(task, client_data, ()).contributions(GRADIENTS, shared, 3)
         return bounded_sum(parts, task.layout(GRADIENTS, shared), clip=True)
 
     monkeypatch.setattr(task.network.model, "forward", checked)
@@ -117,7 +117,7 @@ def test_a_user_for_whom_the_model_raises_adds_nothing_and_the_others_add_the_sa
 
 def test_a_large_model_is_copied_for_few_users_at_a_time():
     task, _ = trained("ranking", "fesog", 4)
-    rows = learner_for("ranking")(task, WHOLE, ()).public_rows
+    rows = contributor_for("ranking")(task, WHOLE, ()).public_rows
     assert {chunk.users for chunk in rows.chunks(numbers_each=10**8)} == {1}
 
 
@@ -126,5 +126,5 @@ def test_a_parcel_holds_the_vector_of_nobody_but_who_names_the_friend():
     a = Parcels(keyrings["a"], ["b"], "run", Links(ours, theirs, Ids.of("bb")), 64)
     b = Parcels(keyrings["b"], ["a"], "run", Links(theirs, ours, Ids.of("aa")), 64)
     sent = a.offer_vectors({"b": b.offer_links()["a"]}, as_names(["ann", "zoe"]), np.float32([[1], [2]]))
-    visitors = b.take_vectors({"a": sent["b"]}, 1)
-    assert (visitors.friends.tolist(), visitors.vectors.tolist()) == (["ann"], [[1]])
+    remote_friends = b.take_vectors({"a": sent["b"]}, 1)
+    assert (remote_friends.friends.tolist(), remote_friends.vectors.tolist()) == (["ann"], [[1]])

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedsocial_client.learners.registry import learner_for
-from fedsocial_common.plan import GRADIENTS
+from fedsocial_client.contributions.registry import contributor_for
 from fedsocial_common.privacy.clipping import UNIT, bounded_sum
+from fedsocial_common.tasks.plan import GRADIENTS
 from fedsocial_common.tasks.registry import task_for
 from tests.support import scenario, small_ratings, trained_parameters
 
@@ -24,21 +24,21 @@ def trained(task, model, epsilon):
     made = scenario(WHOLE, task=task, model=model, epsilon=epsilon, clients=1, rounds=1)
     shared = trained_parameters(made)
     weights = shared["weights"] + np.random.default_rng(0).normal(0, 0.3, len(shared["weights"])).astype(np.float32)
-    return task_for(made.charter), shared | {"weights": weights}
+    return task_for(made.spec), shared | {"weights": weights}
 
 
-def only(holdings, kept):
+def only(client_data, kept):
     """Those users' rows, and the links among them."""
-    rows, links = holdings.rows, holdings.links
+    rows, links = client_data.rows, client_data.links
     inside = np.isin(links.users.texts(), kept) & np.isin(links.friends.texts(), kept)
-    return replace(holdings, rows=rows.take(np.isin(rows.users.texts(), kept)), links=links.take(inside))
+    return replace(client_data, rows=rows.take(np.isin(rows.users.texts(), kept)), links=links.take(inside))
 
 
-def before_noise(task, shared, holdings, lies=None):
-    learner = learner_for(task.settings.task)(task, holdings, ())
+def before_noise(task, shared, client_data, lies=None):
+    contributor = contributor_for(task.settings.task)(task, client_data, ())
     for stage in task.plan(shared):
         told = {name: (lies or {}).get(name, shared[name]) for name in task.inputs(stage.purpose)}
-        parts = learner.contributions(stage.purpose, told, 3)
+        parts = contributor.contributions(stage.purpose, told, 3)
         yield bounded_sum(parts, task.layout(stage.purpose, told), clip=True) / UNIT
 
 
@@ -61,23 +61,23 @@ def test_a_client_that_has_answered_before_answers_as_a_new_one_would(task, mode
     """It keeps what it worked out from the last round's parameters."""
     task, shared = trained(task, model, 4)
     shared = {name: shared[name].copy() for name in task.inputs(GRADIENTS)}
-    used = learner_for(task.settings.task)(task, WHOLE, ())
+    used = contributor_for(task.settings.task)(task, WHOLE, ())
 
-    def answer(learner):
-        return bounded_sum(learner.contributions(GRADIENTS, shared, 3), task.layout(GRADIENTS, shared), clip=True)
+    def answer(contributor):
+        return bounded_sum(contributor.contributions(GRADIENTS, shared, 3), task.layout(GRADIENTS, shared), clip=True)
 
     for name, array in shared.items():
         before = answer(used)
         array[:] = np.roll(array, 1) if len(array) > 1 else 0
         after = answer(used)
         assert not np.array_equal(after, before), name
-        assert np.array_equal(after, answer(type(used)(task_for(task.charter), WHOLE, ()))), name
+        assert np.array_equal(after, answer(type(used)(task_for(task.spec), WHOLE, ()))), name
 
 
 @pytest.mark.parametrize(("rows", "users"), [(1, 100), (25, 100), (1000, 3), (30, 2)])
 def test_however_users_are_chunked_each_stands_whole_in_one_chunk(rows, users):
     task, shared = trained("rating", "fesog", 4)
-    whole = learner_for("rating")(task, WHOLE, ()).training_rows(task.lasting(shared))
+    whole = contributor_for("rating")(task, WHOLE, ()).training_rows(task.lasting(shared))
     chunks = list(whole.chunks(rows, users))
     assert np.array_equal(np.concatenate([chunk.counts for chunk in chunks]), whole.counts[whole.counts > 0])
     assert np.array_equal(np.concatenate([chunk.key for chunk in chunks]), whole.key)

@@ -2,12 +2,13 @@ import shutil
 
 import pytest
 
-from fedsocial import compose_setup, demo
+from fedsocial import compose_setup
 from fedsocial.compose_setup import set_up
-from fedsocial.partition import write_split
+from fedsocial.runtimes import demo
+from fedsocial.simulation.partition import write_split
 from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.kits import Kit
-from fedsocial_common.settings import Simulation
+from fedsocial_common.settings.data import Simulation
 from tests.support import small_ratings
 
 PARTIES = ("server", "client-1", "client-2", "client-3")

@@ -15,17 +15,18 @@ from flwr.app import Context, Message, RecordDict
 from benchmarks.superlink import APP, flwr_run, stock_runtime
 from fedsocial import flower_app, inputs
 from fedsocial.cli import main
-from fedsocial.engines.local_grid import LocalGrid
-from fedsocial.partition import write_split
-from fedsocial.simulation import federate, simulated_sites
-from fedsocial_client import site
-from fedsocial_common import messages, storage
+from fedsocial.simulation.federation import federate, simulated_sites
+from fedsocial.simulation.local_grid import LocalGrid
+from fedsocial.simulation.partition import write_split
+from fedsocial_client.federation import site
 from fedsocial_common.errors import InputError
 from fedsocial_common.kits import provision
-from fedsocial_common.messages import Refusal, Refused
 from fedsocial_common.privacy import release
-from fedsocial_common.run_folder import RunFolder
-from fedsocial_common.settings import Simulation
+from fedsocial_common.protocol import messages
+from fedsocial_common.protocol.messages import Refusal, Refused
+from fedsocial_common.settings.data import Simulation
+from fedsocial_common.store import storage
+from fedsocial_common.store.run_folder import RunFolder
 from fedsocial_common.tasks.registry import task_for
 from tests.support import small_ratings
 
@@ -78,10 +79,10 @@ def on_a_supernode(config):
 
 
 def assert_same_model_as_in_process(folder, names):
-    charter = RunFolder(folder / "server").charter()
+    spec = RunFolder(folder / "server").spec()
     configs = {name: node_config(folder, name) for name in names}
-    parts = {name: inputs.read_holdings(config["data"], config, task=None) for name, config in configs.items()}
-    task = task_for(charter)
+    parts = {name: inputs.read_client_data(config["data"], config, task=None) for name, config in configs.items()}
+    task = task_for(spec)
     expected = task.final(federate(task, simulated_sites(task, parts)).progress.shared)
     found, _ = storage.read_arrays(folder / "server" / "shared.safetensors")
     np.testing.assert_equal(found, expected)

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedsocial.partition import write_split
-from fedsocial_common import storage
+from fedsocial.simulation.partition import write_split
 from fedsocial_common.errors import InputError
-from fedsocial_common.settings import Simulation
+from fedsocial_common.settings.data import Simulation
+from fedsocial_common.store import storage
 from tests.support import command, run, small_ratings
 
 needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="the extra `ray` isn't installed")
@@ -86,7 +86,7 @@ def test_two_nodes_give_the_results_of_one_process(tmp_path, isolated, data):
 
 ON_THIS_MACHINE = """
 import os, subprocess
-from fedsocial.engines.on_ray import map_on_ray
+from fedsocial.runtimes.on_ray import map_on_ray
 from fedsocial_common.errors import FedsocialError, InputError
 
 def refuse(_):
@@ -113,7 +113,7 @@ def test_a_cluster_of_our_own_listens_on_loopback_and_faults_come_back_as_errors
 @needs_ray
 @pytest.mark.parametrize("address", ["127.0.0.1:{port}", "127.0.0.1", "127.0.0.1:99999", "ray://127.0.0.1:{port}", ":"])
 def test_a_wrong_address_is_refused_before_ray_starts(monkeypatch, address):
-    from fedsocial.engines import on_ray
+    from fedsocial.runtimes import on_ray
 
     monkeypatch.delattr(on_ray.ray, "init")
     with socket.socket() as deaf:

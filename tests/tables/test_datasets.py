@@ -9,8 +9,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from fedsocial_common import tables
-from fedsocial_common.datasets import DATASETS, fetch
+from fedsocial.datasets import DATASETS, fetch
+from fedsocial_common.data import tables
 from fedsocial_common.errors import FedsocialError, InputError
 from tests.support import SHARED_DATA, needs_shared_data
 

@@ -14,9 +14,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from fedsocial_common import tables
+from fedsocial_common.data import tables
+from fedsocial_common.data.tables import text
 from fedsocial_common.errors import InputError
-from fedsocial_common.tables import text
 
 USERS = ["NA", "007", "7", "1e5", "@ann", "bo@example.org", "Zoë", "山田", "12345678901234567890"]
 ITEMS = [f"m{k % 4}" for k in range(len(USERS))]

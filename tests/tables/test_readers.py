@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedsocial_common import tables
-from fedsocial_common.ids import as_names
+from fedsocial_common.data import tables
+from fedsocial_common.data.ids import as_names
 from tests.support import SHARED_DATA, needs_shared_data
 
 
@@ -86,7 +86,8 @@ def test_features_are_sorted_both_ways(file):
 
 def test_reading_a_file_imports_no_data_frame_library(file):
     script = (
-        "import sys, fedsocial_common.tables as t; t.read_interactions(sys.argv[1], rated=True); print(*sys.modules)"
+        "import sys, fedsocial_common.data.tables as t; "
+        "t.read_interactions(sys.argv[1], rated=True); print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", script, file("1,2,3")], text=True).split()
     assert not {"pandas", "polars", "pyarrow"}.intersection(modules)

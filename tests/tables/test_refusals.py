@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedsocial_common import tables
+from fedsocial_common.data import tables
+from fedsocial_common.data.ids import as_names
+from fedsocial_common.data.tables import limits, text
 from fedsocial_common.errors import InputError
-from fedsocial_common.ids import as_names
-from fedsocial_common.tables import limits, text
 
 ratings = partial(tables.read_interactions, rated=True, scale=(1, 5))
 plays = partial(tables.read_interactions, rated=False)

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fedsocial_common import tables
+from fedsocial_common.data import tables
+from fedsocial_common.data.ids import as_names
+from fedsocial_common.data.tables import writers
 from fedsocial_common.errors import InputError
-from fedsocial_common.ids import as_names
-from fedsocial_common.tables import writers
 
 PIECES = [*" \t,;|\"'=#-1{\\\ufeff\u00a0\u2028\x1f", "::", "---", "user", "item", "id", "movie", "label", "PAR1", "é"]
 ANY_TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\0"), min_size=1)

@@ -16,11 +16,11 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 from flwr.app import Message
 
-from fedsocial_client.connection import probe
-from fedsocial_common import wire
+from fedsocial_client.transport.connection import probe
 from fedsocial_common.errors import FedsocialError, InputError
-from fedsocial_common.flower import message_from_bytes, message_to_bytes, node_id
 from fedsocial_common.kits import Kit, new_kit, provision
+from fedsocial_common.protocol import wire
+from fedsocial_common.protocol.flower import message_from_bytes, message_to_bytes, node_id
 from fedsocial_server import grid as grid_module
 from tests.transport import toys
 from tests.transport.toys import address_of, answers, await_clients, echo, in_background, raw_stream, serve, until
@@ -156,7 +156,7 @@ def test_a_copy_of_a_kit_is_refused_while_the_first_is_busy(grid, kits, monkeypa
 
 def test_a_probe_neither_joins_nor_displaces(grid, kits):
     with echoing(grid, kits, "a"):
-        assert probe(kits("a"), address_of(grid)) == probe(kits("b"), address_of(grid)) == b"the charter"
+        assert probe(kits("a"), address_of(grid)) == probe(kits("b"), address_of(grid)) == b"the spec"
         assert grid.get_node_ids() == [node_id("a")]
 
 

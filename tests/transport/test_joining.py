@@ -9,12 +9,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import grpc
 import pytest
 
-from fedsocial.demo import free_ports
-from fedsocial_client.connection import probe
-from fedsocial_common import wire
+from fedsocial.runtimes.demo import free_ports
+from fedsocial_client.transport.connection import probe
 from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.kits import Kit, Party, new_kit, provision, renew, trust
 from fedsocial_common.kits.party import certify
+from fedsocial_common.protocol import wire
 from fedsocial_server.grid import GrpcGrid
 from tests.transport.toys import address_of, answers, await_clients, echo, in_background, serve, until
 
@@ -137,7 +137,7 @@ def test_the_subjects_that_tls_lists_to_strangers_name_nobody(tmp_path):
 def test_failed_handshakes_leave_the_terminal_clean_even_if_grpc_was_imported_first(kits):
     script = """
 import grpc, flwr, pathlib, sys
-from fedsocial_client.connection import probe
+from fedsocial_client.transport.connection import probe
 from fedsocial_common.kits import Kit, renew
 from fedsocial_server.grid import GrpcGrid
 with GrpcGrid(Kit.open(pathlib.Path(sys.argv[1])), "127.0.0.1:0") as grid:

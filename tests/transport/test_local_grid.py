@@ -9,8 +9,8 @@ from flwr.serverapp.strategy import FedAvg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedsocial.engines.local_grid import LocalGrid
-from fedsocial_common.flower import message_from_bytes, message_to_bytes, node_id, run_server_app
+from fedsocial.simulation.local_grid import LocalGrid
+from fedsocial_common.protocol.flower import message_from_bytes, message_to_bytes, node_id, run_server_app
 
 
 def adding_app(step, calls):

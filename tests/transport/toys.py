@@ -13,15 +13,15 @@ import grpc
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedsocial_client.connection import take_part
-from fedsocial_common import wire
-from fedsocial_common.flower import node_id
+from fedsocial_client.transport.connection import take_part
 from fedsocial_common.kits import Kit
+from fedsocial_common.protocol import wire
+from fedsocial_common.protocol.flower import node_id
 from fedsocial_server.grid import GrpcGrid
 
 
 def serve(kit, port=0):
-    return GrpcGrid(kit, f"127.0.0.1:{port}", "the charter")
+    return GrpcGrid(kit, f"127.0.0.1:{port}", "the spec")
 
 
 def address_of(grid):

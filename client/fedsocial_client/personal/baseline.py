@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsocial_client.graph import Floats, Friendships, Rows
+from fedsocial_client.data.graph import Floats, Friendships, Rows
 from fedsocial_client.personal.biases import Biases, Estimate, Prior, fit_biases, posterior
 
 ITEM_TRAITS = ("one", "bias", "popularity", "doubt", "hearsay")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsocial_client.graph import Floats, Rows
-from fedsocial_common.ids import Positions
+from fedsocial_client.data.graph import Floats, Rows
+from fedsocial_common.data.ids import Positions
 
 _SWEEPS = 6
 _START_VARIANCE, _START_NOISE = 0.15, 0.75  # in standard units

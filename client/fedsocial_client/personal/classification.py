@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from fedsocial_client.classifier import Classifier, choose
-from fedsocial_client.graph import Friendships
-from fedsocial_client.labelled import LabelledUsers
-from fedsocial_client.learners.base import Personal, Visitors
+from fedsocial_client.contributions.base import Personal
+from fedsocial_client.data.graph import Friendships
+from fedsocial_client.data.labelled import LabelledUsers
+from fedsocial_client.data.outcome import RemoteFriends
 from fedsocial_client.lesson import chances_of, label_loss
 from fedsocial_client.metrics import label_tally
-from fedsocial_common.charter import Charter
-from fedsocial_common.ids import Names, Positions, positions
+from fedsocial_common.data.ids import Names, Positions, positions
+from fedsocial_common.run_spec import RunSpec
 from fedsocial_common.tasks.features import Floats, Values
 
 _HOPS, _ONWARD = 10, 0.8
@@ -34,14 +35,14 @@ def personal_labels(
     users: Names,
     data: LabelledUsers,
     links: Friendships,
-    charter: Charter,
+    spec: RunSpec,
     opinions: list[Opinion],
-    visitors: Visitors | None,
+    remote_friends: RemoteFriends | None,
 ) -> Personal:
-    multi, truth = charter.settings.multi_label, torch.as_tensor(data.labels[data.held])
+    multi, truth = spec.settings.multi_label, torch.as_tensor(data.labels[data.held])
     # With few labels, what friends seem to be is mostly the model's own guess, and has little to add.
     pull = min(1 + (_PLENTY / max(len(data.fit), 1)) ** 2, _FIRMEST)
-    circle = _Hearsay.among(users, links, visitors, len(charter.catalogue))
+    circle = _Hearsay.among(users, links, remote_friends, len(spec.catalogue))
     start = np.array([*(opinion.start for opinion in opinions), 0.0, 0.0])
 
     def chances(evidence: Tensor, lesson: Tensor, answers: Tensor) -> Values:
@@ -66,7 +67,7 @@ def personal_labels(
 
     final = chances(with_hearsay(data.known), seen, truth)
     usual = final.sum(axis=0, keepdims=True) / max(len(final), 1)
-    return Personal(Classifier(users, charter.catalogue, choose(np.vstack([final, usual]), multi_label=multi)), tally)
+    return Personal(Classifier(users, spec.catalogue, choose(np.vstack([final, usual]), multi_label=multi)), tally)
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,11 @@ class _Hearsay:
     lonely: Positions
 
     @classmethod
-    def among(cls, users: Names, links: Friendships, visitors: Visitors | None, labels: int) -> "_Hearsay":
+    def among(cls, users: Names, links: Friendships, remote_friends: RemoteFriends | None, labels: int) -> "_Hearsay":
         abroad, friends = np.zeros((len(users), labels)), np.bincount(links.user, minlength=len(users))
-        if visitors is not None and len(visitors.users):
-            host = positions(visitors.users, users)
-            np.add.at(abroad, host[host >= 0], np.clip(visitors.vectors[host >= 0], 0, 1))
+        if remote_friends is not None and len(remote_friends.users):
+            host = positions(remote_friends.users, users)
+            np.add.at(abroad, host[host >= 0], np.clip(remote_friends.vectors[host >= 0], 0, 1))
             friends += np.bincount(host[host >= 0], minlength=len(users))
         share = 1 / np.maximum(friends, 1)
         mean = scipy.sparse.csr_array((share[links.user], (links.user, links.friend)), (len(users), len(users)))

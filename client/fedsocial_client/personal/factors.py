@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from fedsocial_client.graph import Floats, Rows
+from fedsocial_client.data.graph import Floats, Rows
 
 _FEWEST_ROWS = 5  # of an item that gets a local vector
 _WIDTH, _SWEEPS, _ITERATIONS = 8, 6, 3

@@ -12,14 +12,14 @@ import scipy.sparse
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from fedsocial_client.graph import Floats, Friendships, Graph, Rows
+from fedsocial_client.contributions.base import Personal
+from fedsocial_client.data.graph import Floats, Friendships, Graph, Rows
 from fedsocial_client.grounds import Grounds
-from fedsocial_client.learners.base import Personal
 from fedsocial_client.metrics import K, Tally, ranking_tally
 from fedsocial_client.personal.factors import main_directions, matrix
 from fedsocial_client.recommender import ItemTable, Recommender
-from fedsocial_common.ids import Positions, as_names
-from fedsocial_common.storage import Arrays
+from fedsocial_common.data.ids import Positions, as_names
+from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.items import listed_items
 from fedsocial_common.tasks.ranking import Ranking, by_popularity
 
@@ -107,7 +107,7 @@ def _table(task: Ranking, federated: Federated | None) -> ItemTable:
     factors = np.zeros((len(shared["count"]) + 1, 1 + task.length), np.float32)
     factors[:-1, 0] = by_popularity(shared["count"], shared["count"].sum())
     factors[np.flatnonzero(shared["listed"]), 1:] = np.hstack([task.traits(shared), shared["vectors"]])
-    return ItemTable(task.charter.catalogue, factors)
+    return ItemTable(task.spec.catalogue, factors)
 
 
 def _sources(graph: Graph, rows: Rows, links: Friendships, table: ItemTable, federated: Federated | None) -> Sources:

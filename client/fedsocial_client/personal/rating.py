@@ -7,15 +7,17 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from fedsocial_client.graph import Floats, Friendships, Graph, Rows
+from fedsocial_client.contributions.base import Personal
+from fedsocial_client.data.graph import Floats, Friendships, Graph, Rows
+from fedsocial_client.data.outcome import Outcome
 from fedsocial_client.grounds import Grounds
-from fedsocial_client.learners.base import Outcome, Personal
 from fedsocial_client.metrics import Tally, rating_tally
 from fedsocial_client.personal.baseline import Baseline, fit_baseline
 from fedsocial_client.personal.biases import Prior
 from fedsocial_client.personal.factors import choice_factors, local_factors, matrix, weigh
 from fedsocial_client.recommender import ItemTable, Recommender
-from fedsocial_common.ids import as_names, lottery
+from fedsocial_common.data.ids import as_names, hash_uniform
+from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.rating import Rating, natural, popularity
 
 
@@ -36,6 +38,7 @@ class Federated:
     """`parts` fits users to the baseline's residuals. All its parts have the same items, whose table is `targets`."""
 
     outcome: Outcome
+    own: Arrays
     targets: NDArray[np.floating]
     parts: Callable[[Rows, Baseline], list[Part]]
     grounds: Grounds
@@ -51,7 +54,10 @@ def personal_ratings(graph: Graph, friendships: Friendships, task: Rating, feder
     else:
         _, mean, deviation = federated.outcome.shared["moments"]
         table = _table(task, federated)
-        prior, popular = _others_evidence(graph, federated.outcome), table.factors[graph.catalogued, 2].astype(float)
+        prior, popular = (
+            _others_evidence(graph, federated.outcome.shared, federated.own),
+            table.factors[graph.catalogued, 2].astype(float),
+        )
 
     seed = task.settings.seed or 0
 
@@ -103,7 +109,7 @@ def _weigh(base: Part, parts: list[Part], held: Rows) -> tuple[Floats, Floats]:
     """The parts' weights, and fair predictions of the held-out rows: each half with weights from the other."""
     start, predicted = np.array([part.start for part in parts]), base.on(held)
     extras, left = np.stack([part.on(held) for part in parts], axis=1), held.value - predicted
-    half = lottery(held.key, 0) < 0.5
+    half = hash_uniform(held.key, 0) < 0.5
     for side in (half, ~half):
         predicted[side] += extras[side] @ weigh(extras[~side], left[~side], start)
     return weigh(extras, left, start), predicted
@@ -121,12 +127,11 @@ def _table(task: Rating, federated: Federated) -> ItemTable:
     doubt = 1 / (1 + precision * shared["bias_variance"])
     traits = [np.r_[shared["bias"], 0], popularity(np.r_[shared["count"], 0], shared["count"]), np.r_[doubt, 1]]
     factors = np.column_stack([np.ones(len(doubt) + 1), *traits, traits[0], federated.targets]).astype(np.float32)
-    return ItemTable(task.charter.catalogue, factors)
+    return ItemTable(task.spec.catalogue, factors)
 
 
-def _others_evidence(graph: Graph, outcome: Outcome) -> Prior:
+def _others_evidence(graph: Graph, shared: Arrays, own: Arrays) -> Prior:
     """The sums less this client's own part, so that its rows count once and its held-out rows not at all."""
-    shared, own = outcome.shared, outcome.own
     sums = []
     for name in ("evidence", "gain"):
         others = np.r_[shared[name], 0].astype(np.float64)

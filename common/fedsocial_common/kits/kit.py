@@ -17,10 +17,10 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from fedsocial_common import storage
 from fedsocial_common.errors import InputError
 from fedsocial_common.kits.party import SERVER, Party, certify, exchange_key_of, read_parties
 from fedsocial_common.kits.roster import Roster
+from fedsocial_common.store import storage
 
 log = logging.getLogger("fedsocial")
 

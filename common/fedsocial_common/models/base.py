@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from fedsocial_common.models.batch import Batch, Segments
-from fedsocial_common.settings import Training
+from fedsocial_common.settings.training import Training
 
 
 class Model(nn.Module):

@@ -6,7 +6,7 @@ from torch import Tensor
 from fedsocial_common.models.base import Model
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments
 from fedsocial_common.models.fesog import Attention
-from fedsocial_common.settings import Training
+from fedsocial_common.settings.training import Training
 
 
 class FedMF(Model):

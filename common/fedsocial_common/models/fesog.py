@@ -12,7 +12,7 @@ from torch.nn.functional import leaky_relu, pad
 
 from fedsocial_common.models.base import Model
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments, squares, transform
-from fedsocial_common.settings import Training
+from fedsocial_common.settings.training import Training
 
 _EVEN_AT = 22.0  # the number of items at which friends start out counting as much as they do
 _SHARPNESS = 6.0  # a score has to move further than an entry of a matrix does, at the same learning rate

@@ -14,7 +14,7 @@ from torch.nn.functional import normalize, relu
 from fedsocial_common.models.base import Model
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, transform
 from fedsocial_common.models.neighbours import Affine, Neighbours
-from fedsocial_common.settings import Training
+from fedsocial_common.settings.training import Training
 
 _WIDTH = 32
 # Where the tuned form starts: the logits of x_0's share and of the gates, and a friend's score beside an item's.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fedsocial_common.errors import InputError
 from fedsocial_common.models.base import Network
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments
-from fedsocial_common.settings import Training
+from fedsocial_common.settings.training import Training
 
 _ITEMS_EACH = (3, 0, 1, 6, 2)
 _USERS = len(_ITEMS_EACH)

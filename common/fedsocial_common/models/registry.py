@@ -8,7 +8,7 @@ from fedsocial_common.models.baselines import FedGNN, FedMF
 from fedsocial_common.models.fesog import FeSoG
 from fedsocial_common.models.geniepath import GeniePath, GeniePathLazy
 from fedsocial_common.models.outside import outside_network
-from fedsocial_common.settings import Training
+from fedsocial_common.settings.training import Training
 
 MODELS: dict[str, type[Model]] = {
     "fesog": FeSoG,

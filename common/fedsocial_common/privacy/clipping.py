@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from fedsocial_common.ids import Positions
+from fedsocial_common.data.ids import Positions
 
 UNIT = 2**24  # integer units in a length of 1
 MAX_USERS = 2**32  # the public cap: UNIT * MAX_USERS leaves 7 bits of a signed 64-bit word for the noise

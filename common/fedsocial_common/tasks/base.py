@@ -3,24 +3,24 @@
 from abc import ABC, abstractmethod
 from functools import cached_property
 
-from fedsocial_common.charter import Charter
 from fedsocial_common.models.base import Network
-from fedsocial_common.plan import Stage, Step
 from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
-from fedsocial_common.storage import Arrays
+from fedsocial_common.run_spec import RunSpec
+from fedsocial_common.store.storage import Arrays
+from fedsocial_common.tasks.plan import Stage, Step
 
 _HEADER_BYTES = 2**20
 
 
 class Task(ABC):
-    """Everything here follows from the charter and from what was released, so none of it costs privacy."""
+    """Everything here follows from the spec and from what was released, so none of it costs privacy."""
 
     network: Network
 
-    def __init__(self, charter: Charter) -> None:
-        self.charter = charter
-        self.settings = charter.settings
+    def __init__(self, spec: RunSpec) -> None:
+        self.spec = spec
+        self.settings = spec.settings
 
     @abstractmethod
     def initial(self) -> Arrays:
@@ -38,7 +38,7 @@ class Task(ABC):
     def layout(self, purpose: str, shared: Arrays) -> Layout: ...
 
     @abstractmethod
-    def absorb(self, step: Step, shared: Arrays, total: Total) -> Arrays:
+    def server_update(self, step: Step, shared: Arrays, total: Total) -> Arrays:
         """The shared parameters that the sum changes. One named `loss` goes into the history."""
 
     def describe(self, shared: Arrays) -> str:
@@ -52,7 +52,7 @@ class Task(ABC):
         """The most bytes that one message of the run can take, whatever is released."""
         shared = self.largest()
         uploads = (8 * self.layout(stage.purpose, shared).size for stage in self.plan(self._template))
-        return max(len(self.charter.text), sum(array.nbytes for array in shared.values()), *uploads) + _HEADER_BYTES
+        return max(len(self.spec.text), sum(array.nbytes for array in shared.values()), *uploads) + _HEADER_BYTES
 
     def largest(self) -> Arrays:
         """Shared parameters of the largest shapes that they can have."""

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from fedsocial_common.charter import Charter
 from fedsocial_common.errors import InputError
 from fedsocial_common.models.registry import NEED_ITEMS, build
-from fedsocial_common.optimiser import adam
-from fedsocial_common.plan import GRADIENTS, Stage, Step
 from fedsocial_common.privacy.accounting import noise_for, rho_of
 from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
-from fedsocial_common.storage import Arrays
+from fedsocial_common.run_spec import RunSpec
+from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.features import plain_units, read_moments, read_sizes
+from fedsocial_common.tasks.optimiser import adam
+from fedsocial_common.tasks.plan import GRADIENTS, Stage, Step
 
 SIZES, MOMENTS = "sizes", "moments"
 
@@ -27,10 +27,10 @@ class Classification(Task):
     """Shares the `count` of users and of those `labelled`, the features' `units` and which are `common` (see
     `features`), and the model's `weights`."""
 
-    def __init__(self, charter: Charter) -> None:
-        super().__init__(charter)
-        _refuse_misfits(charter)
-        self.features, self.labels = len(charter.feature_names), len(charter.catalogue)
+    def __init__(self, spec: RunSpec) -> None:
+        super().__init__(spec)
+        _refuse_misfits(spec)
+        self.features, self.labels = len(spec.feature_names), len(spec.catalogue)
         least = _NOISY_WIDTH if self.settings.private else _WIDTH
         width = self.settings.width or min(max(least, 2 * self.labels), 256)
         self.network = build(self.features, self.labels, self.settings.model_copy(update={"width": width}))
@@ -60,7 +60,7 @@ class Classification(Task):
             return Layout(self.network.size + (not self.settings.private))
         return Layout(3, self.features, 2) if purpose == SIZES else Layout(1 + 2 * int(shared["common"].sum()))
 
-    def absorb(self, step: Step, shared: Arrays, total: Total) -> Arrays:
+    def server_update(self, step: Step, shared: Arrays, total: Total) -> Arrays:
         if step.stage.purpose == SIZES:
             counts, units, common = read_sizes(total)
             return {"count": counts[:1], "labelled": counts[1:], "units": units, "common": common}
@@ -89,8 +89,8 @@ class Classification(Task):
         return changed if private else changed | {"loss": total.dense[size] / shared["labelled"][0]}
 
 
-def _refuse_misfits(charter: Charter) -> None:
-    settings = charter.settings
+def _refuse_misfits(spec: RunSpec) -> None:
+    settings = spec.settings
     if settings.model in NEED_ITEMS:
         raise InputError(
             f"--model {settings.model} learns from the items that users rate, and classification has none. "
@@ -100,13 +100,13 @@ def _refuse_misfits(charter: Charter) -> None:
         raise InputError("--privacy paper is FeSoG's protocol for ratings. For labels, choose private or secure.")
     if "vectors" in settings.without:
         raise InputError("--without vectors: classification has no item vectors. Leave that option out.")
-    if not len(charter.feature_names):
+    if not len(spec.feature_names):
         raise InputError(
             "Classification needs --feature-names FILE: the public names of the columns of the clients' --features, "
             "one on each line. `fedsocial split` writes them into feature-names.txt."
         )
-    if len(charter.catalogue) < 2:
+    if len(spec.catalogue) < 2:
         raise InputError(
-            f"There is only the label {charter.catalogue[0]!r}, and a user without a label counts as unknown. "
+            f"There is only the label {spec.catalogue[0]!r}, and a user without a label counts as unknown. "
             "Give some users another label, such as 'other'."
         )

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedsocial_common.charter import Charter
 from fedsocial_common.models.registry import build
-from fedsocial_common.optimiser import adam
-from fedsocial_common.plan import GRADIENTS, Step
 from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
-from fedsocial_common.storage import Arrays
+from fedsocial_common.run_spec import RunSpec
+from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.counts import denoise
+from fedsocial_common.tasks.optimiser import adam
+from fedsocial_common.tasks.plan import GRADIENTS, Step
 from fedsocial_common.tasks.pooling import pool
 
 COUNTS = "counts"
@@ -39,9 +39,9 @@ class ItemTask(Task):
 
     columns: int
 
-    def __init__(self, charter: Charter, *, traits: int, width: int, descent: Descent) -> None:
+    def __init__(self, spec: RunSpec, *, traits: int, width: int, descent: Descent) -> None:
         """An embedding has the `length` of an item's public traits and its vector together."""
-        super().__init__(charter)
+        super().__init__(spec)
         self.width = 0 if "vectors" in self.settings.without else self.settings.width or width
         self.length, self.descent = traits + self.width, descent
         self.network = build(self.length, self.length, self.settings)
@@ -69,7 +69,7 @@ class ItemTask(Task):
         """The count from which an item gets a vector."""
 
     def initial(self) -> Arrays:
-        items = len(self.charter.catalogue)
+        items = len(self.spec.catalogue)
         return {
             "count": np.zeros(items, np.float32),
             "met_count": np.zeros(items, np.float32),
@@ -84,12 +84,12 @@ class ItemTask(Task):
         return (listed_items(shared), self.columns) if name == "vectors" else super().shape(name, shared)
 
     def largest(self) -> Arrays:
-        listed = np.arange(len(self.charter.catalogue)) < _MOST_LISTED
+        listed = np.arange(len(self.spec.catalogue)) < _MOST_LISTED
         vectors = np.broadcast_to(np.float32(0), (int(listed.sum()), self.columns))
         return super().largest() | {"listed": listed, "vectors": vectors}
 
     def describe(self, shared: Arrays) -> str:
-        return f"{listed_items(shared):,} of {len(self.charter.catalogue):,} items get a vector"
+        return f"{listed_items(shared):,} of {len(self.spec.catalogue):,} items get a vector"
 
     def gradient_layout(self, shared: Arrays, *, more: int = 0) -> Layout:
         """The weights' gradient, `more` numbers of the task's own, and with exact sums the loss and its rows."""

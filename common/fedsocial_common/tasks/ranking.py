@@ -10,12 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedsocial_common.charter import Charter
-from fedsocial_common.plan import GRADIENTS, Stage, Step
 from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
-from fedsocial_common.storage import Arrays
+from fedsocial_common.run_spec import RunSpec
+from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.items import COUNTS, Descent, ItemTask
+from fedsocial_common.tasks.plan import GRADIENTS, Stage, Step
 
 WANTED = 10.0
 _TYPICAL_ITEMS = 16.0
@@ -28,9 +28,9 @@ _NOISY = Descent(start=0.05, rate=0.3, weight_rate=0.06, momentum=0.3, penalty=0
 class Ranking(ItemTask):
     """An item's one public trait is the score that its popularity alone would earn it."""
 
-    def __init__(self, charter: Charter) -> None:
-        private = charter.settings.private
-        super().__init__(charter, traits=1, width=8 if private else 48, descent=_NOISY if private else _EXACT)
+    def __init__(self, spec: RunSpec) -> None:
+        private = spec.settings.private
+        super().__init__(spec, traits=1, width=8 if private else 48, descent=_NOISY if private else _EXACT)
         self.columns = self.width
 
     def least_count(self, noise: float) -> float:
@@ -45,10 +45,10 @@ class Ranking(ItemTask):
 
     def layout(self, purpose: str, shared: Arrays) -> Layout:
         if purpose == COUNTS:
-            return Layout(0, len(self.charter.catalogue), 1)
+            return Layout(0, len(self.spec.catalogue), 1)
         return self.gradient_layout(shared, more=self.length * self.width)
 
-    def absorb(self, step: Step, shared: Arrays, total: Total) -> Arrays:
+    def server_update(self, step: Step, shared: Arrays, total: Total) -> Arrays:
         if step.stage.purpose == COUNTS:
             return self.absorb_counts(shared, total)
         targets = np.hstack([self.traits(shared), shared["vectors"]])

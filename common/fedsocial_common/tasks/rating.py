@@ -8,13 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedsocial_common.charter import Charter
 from fedsocial_common.errors import InputError
-from fedsocial_common.plan import GRADIENTS, Stage, Step
 from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
-from fedsocial_common.storage import Arrays
+from fedsocial_common.run_spec import RunSpec
+from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.items import COUNTS, Descent, ItemTask
+from fedsocial_common.tasks.plan import GRADIENTS, Stage, Step
 from fedsocial_common.tasks.pooling import pool
 
 MOMENTS, BIASES = "moments", "biases"
@@ -32,8 +32,8 @@ class Rating(ItemTask):
     """Also shares `moments` (users, mean, deviation), `bias` [items] with its `bias_variance`, and for each item the
     sum `evidence`, which is `gain` times its bias plus noise, with the `earlier_bias` that it was computed from."""
 
-    def __init__(self, charter: Charter) -> None:
-        super().__init__(charter, traits=PUBLIC_TRAITS, width=8, descent=_NOISY if charter.settings.private else _EXACT)
+    def __init__(self, spec: RunSpec) -> None:
+        super().__init__(spec, traits=PUBLIC_TRAITS, width=8, descent=_NOISY if spec.settings.private else _EXACT)
         if self.settings.scale is None:
             raise InputError("Ratings need a scale. Give the lowest and the highest, as in --scale 1 5.")
         self.low, self.high = self.settings.scale
@@ -41,7 +41,7 @@ class Rating(ItemTask):
         self.columns = self.width + self.length if self.width else 0
 
     def initial(self) -> Arrays:
-        zeros = np.zeros(len(self.charter.catalogue), np.float32)
+        zeros = np.zeros(len(self.spec.catalogue), np.float32)
         return super().initial() | {
             "moments": np.array([1, (self.low + self.high) / 2, (self.high - self.low) / 4]),
             "bias": zeros,
@@ -78,12 +78,12 @@ class Rating(ItemTask):
         }[purpose]
 
     def layout(self, purpose: str, shared: Arrays) -> Layout:
-        items, exact = len(self.charter.catalogue), not self.settings.private
+        items, exact = len(self.spec.catalogue), not self.settings.private
         if purpose == GRADIENTS:
             return self.gradient_layout(shared)
         return {MOMENTS: Layout(3), COUNTS: Layout(0, items, 1), BIASES: Layout(0, items, 1 + exact)}[purpose]
 
-    def absorb(self, step: Step, shared: Arrays, total: Total) -> Arrays:
+    def server_update(self, step: Step, shared: Arrays, total: Total) -> Arrays:
         purpose = step.stage.purpose
         if purpose == MOMENTS:
             return self._absorb_moments(total)

@@ -2,12 +2,12 @@
 
 import importlib
 
-from fedsocial_common.charter import Charter
+from fedsocial_common.run_spec import RunSpec
 from fedsocial_common.tasks.base import Task
 
 
-def task_for(charter: Charter) -> Task:
+def task_for(spec: RunSpec) -> Task:
     """The task `name` is the class `Name` in the module `name`."""
-    name = charter.settings.task
+    name = spec.settings.task
     kind: type[Task] = getattr(importlib.import_module(f"fedsocial_common.tasks.{name}"), name.capitalize())
-    return kind(charter)
+    return kind(spec)

@@ -1,0 +1,1 @@
+"""The ClientApp: what a client answers to each message of a run."""

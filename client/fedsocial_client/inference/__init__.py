@@ -1,0 +1,1 @@
+"""A site's model: scorers under one blender, and the answers that it gives."""

@@ -1,0 +1,83 @@
+"""The models of one or more clients, as one: each question goes to the client where its user lives."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedsocial_client.classifier import Classifier
+from fedsocial_client.predictors import Predictor
+from fedsocial_client.recommender import Recommender
+from fedsocial_common.data.ids import Ids, Names, Positions, as_names
+from fedsocial_common.errors import InputError
+
+Table = dict[str, NDArray[Any]]
+P = TypeVar("P", Recommender, Classifier)
+
+
+class Population:
+    def __init__(self, models: Mapping[str, Predictor]) -> None:
+        self._recommenders = [model for model in models.values() if isinstance(model, Recommender)]
+        self.classifiers = [model for model in models.values() if isinstance(model, Classifier)]
+        self.homes = {
+            user: (number, position)
+            for number, model in enumerate(models.values())
+            for position, user in enumerate(model.users.tolist())
+        }
+
+    @property
+    def models(self) -> list[Recommender]:
+        if self.classifiers:
+            raise InputError("This run labels users, and has no items to recommend or explain. Use `predict`.")
+        return self._recommenders
+
+    def label(self, users: Ids) -> Table:
+        """A row for each label of each user, in the order asked."""
+        labels = self.classifiers[0].labels
+        chosen = np.zeros((len(users), len(labels)), bool)
+        for model, rows, user in self._routed(users, self.classifiers):
+            chosen[rows] = model.chosen[user]
+        row, label = np.nonzero(chosen)
+        return {"user": users.texts()[row], "label": labels[label]}
+
+    def users(self) -> Names:
+        return as_names(sorted(self.homes))
+
+    def example_user(self) -> str:
+        """One to show first: with items and friends, and strict, so that not every score is the top of the scale."""
+        model = self.models[0]
+        friends = np.bincount(model.grounds.naming, minlength=len(model.users)) if model.grounds else 0
+        active = np.argsort(np.sqrt(np.diff(model.history.indptr)) * (1 + friends))[len(model.users) * 19 // 20 :]
+        return str(model.users[active[model.user_factors[active, 0].argmin()]])
+
+    def predict(self, users: Ids, items: Ids) -> NDArray[np.float64]:
+        scores, names = np.zeros(len(users)), items.texts()
+        for model, rows, user in self._routed(users, self.models):
+            scores[rows] = model.predict(user, names[rows])
+        return scores
+
+    def predictions(self, users: Ids, items: Ids) -> Table:
+        return {"user": users.texts(), "item": items.texts(), "prediction": self.predict(users, items)}
+
+    def top(self, users: Ids, k: int) -> tuple[Names, NDArray[np.float64]]:
+        """[users, at most k] items and scores. A score is NaN where a user has too few items left."""
+        k = min(k, max(len(model.items) + len(model.table.names) for model in self.models))
+        items, scores = np.full((len(users), k), "", object), np.full((len(users), k), np.nan)
+        for model, rows, user in self._routed(users, self.models):
+            best, found = model.top(user, k)
+            items[rows, : best.shape[1]], scores[rows, : best.shape[1]] = best, found
+        return items, scores
+
+    def recommend(self, users: Ids, k: int) -> Table:
+        items, scores = self.top(users, k)
+        row, place = np.nonzero(~np.isnan(scores))
+        return {"user": users.texts()[row], "item": items[row, place], "rank": place + 1, "score": scores[row, place]}
+
+    def _routed(self, users: Ids, models: list[P]) -> Iterator[tuple[P, Positions, Positions]]:
+        """Each model with the rows that it answers and their users' positions. The first answers for strangers."""
+        homes = np.array([self.homes.get(user, (0, -1)) for user in users.names.tolist()], np.int64).reshape(-1, 2)
+        number, position = homes[users.codes].T
+        order = np.argsort(number, kind="stable")
+        groups = np.split(order, np.searchsorted(number[order], np.arange(1, len(models))))
+        yield from ((model, rows, position[rows]) for model, rows in zip(models, groups, strict=True) if len(rows))

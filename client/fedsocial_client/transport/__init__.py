@@ -1,0 +1,1 @@
+"""The client's end of the mutual-TLS gRPC stream."""

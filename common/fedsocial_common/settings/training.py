@@ -1,0 +1,59 @@
+"""What a run learns, and how. These settings are public: they are part of the run's spec."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedsocial_common.settings.base import Listed, Settings
+
+Mode = Literal["private", "secure", "paper"]
+Ablation = Literal["attention", "vectors", "relations", "second-layer", "pseudo-items"]
+
+
+class Training(Settings):
+    """training options"""
+
+    task: Literal["rating", "ranking", "classification"] = Field("rating", description="what to learn")
+    scale: tuple[float, float] | None = Field(None, description="the lowest and the highest rating")
+    multi_label: bool = Field(False, description="a user may have several labels")
+    model: str = Field(
+        "fesog",
+        description="fesog, geniepath (the default for classification), geniepath-lazy, fedgnn, fedmf, "
+        "or your own as package.module:Class",
+    )
+    variant: Literal["tuned", "published"] = Field("tuned", description="the model's equations")
+    layers: int = Field(2, ge=1, le=32, description="GeniePath's depth")
+    heads: int = Field(1, ge=1, le=16, description="GeniePath's attention heads")
+    width: int | None = Field(None, ge=1, le=1024, description="the length of a vector (default: by task and mode)")
+    without: Listed[Ablation] = Field((), description="parts to leave out, for an ablation")
+    privacy: Mode = Field("private", description="what the server may see")
+    epsilon: float = Field(4.0, ge=1e-3, le=1e6, description="the run's privacy budget ε for each user")
+    delta: float = Field(1e-5, gt=0, lt=1, description="the δ at which ε is stated")
+    runs: int = Field(1, ge=1, le=1000, description="how many runs share that ε equally; this is one of them")
+    rounds: int | None = Field(None, ge=1, le=10**6, description="gradient rounds (default: by task and mode)")
+    min_rows: int | None = Field(
+        None, ge=1, description="the fewest rows with which a user takes part (default: 1, and more with --start-from)"
+    )
+    seed: int | None = Field(None, ge=0, lt=2**63, description="fixes the start and, in a simulation, the noise")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_by_task(cls, given: Any) -> Any:
+        classifies = isinstance(given, dict) and given.get("task") == "classification"
+        return {"model": "geniepath"} | given if classifies else given
+
+    @model_validator(mode="after")
+    def _scale_rises(self) -> Self:
+        if self.scale is not None and self.scale[0] >= self.scale[1]:
+            raise ValueError("--scale takes the lowest rating and then the highest, which must differ")
+        return self
+
+    @property
+    def private(self) -> bool:
+        return self.privacy == "private"
+
+
+class Hardware(Settings):
+    """hardware"""
+
+    device: Literal["cpu", "cuda"] = Field("cpu", description="where the clients' passes run")

@@ -1,0 +1,77 @@
+"""What one party keeps of a run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedsocial_common.errors import InputError
+from fedsocial_common.run_spec import RunSpec
+from fedsocial_common.store import storage
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """`run.json` is written first and says what the run is made from. `summary.json` is written last."""
+
+    path: Path
+
+    @property
+    def description(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def shared(self) -> Path:
+        return self.path / "shared.safetensors"
+
+    @property
+    def models(self) -> Path:
+        return self.path / "models.safetensors"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @contextmanager
+    def held(self) -> Iterator["RunFolder"]:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Can't make the folder {self.path}: {error.strerror}. Choose another --out.") from error
+        if not self.description.exists() and any(file.exists() for file in (self.shared, self.models, self.summary)):
+            raise InputError(f"{self.path} holds files that a run would overwrite. Choose another --out.")
+        with storage.exclusive(self.path):
+            yield self
+
+    def spec(self) -> RunSpec:
+        if not self.description.exists():
+            raise InputError(f"{self.path} is not a run folder. Give the folder that was named by --out.")
+        return RunSpec.of(storage.read_json(self.description)["charter"])
+
+    def claim(self, spec: RunSpec, inputs: dict[str, Any]) -> RunSpec:
+        """Start a run here, or return the spec of the same run, begun earlier. Any other run is left alone.
+
+        `inputs` is whatever else decides the result: the party's role, its options and fingerprints of its files.
+        """
+        if not self.description.exists():
+            storage.write_json(self.description, {"inputs": inputs, "charter": spec.fields()})
+            return spec
+        self.check(inputs)
+        earlier = self.spec()
+        self._refuse(spec.differences(earlier))
+        return earlier
+
+    def check(self, inputs: dict[str, Any]) -> None:
+        if self.description.exists():
+            earlier = storage.read_json(self.description)["inputs"]
+            if earlier["role"] != inputs["role"]:
+                self._refuse([f"it is a {earlier['role']}'s"])
+            self._refuse([f"{name} differs" for name, value in inputs.items() if earlier.get(name) != value])
+
+    def _refuse(self, differences: list[str]) -> None:
+        if differences:
+            raise InputError(
+                f"{self.path} holds another run: {'; '.join(differences)}. Nothing was changed. "
+                "Give the same command as before to go on with that run, or choose another --out."
+            )

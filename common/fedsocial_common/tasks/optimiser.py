@@ -1,0 +1,34 @@
+"""The server's update step."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedsocial_common.store.storage import Arrays
+
+_MEMORY = 0.99
+
+
+def adam(
+    shared: Arrays,
+    name: str,
+    gradient: NDArray[np.float64],
+    *,
+    rate: float,
+    step: int,
+    floor: float,
+    momentum: float = 0.8,
+) -> Arrays:
+    """One step of Adam on `shared[name]`, with `step` counted from 0.
+
+    `floor` is added to the gradient's size. Set to a multiple of the noise, it keeps a parameter nearly still
+    until its gradient stands clear of that noise, where plain Adam would walk at random at the full rate.
+    """
+    single = gradient.astype(np.float32)  # as the state is kept
+    mean = momentum * shared.get(f"{name}.mean", 0) + (1 - momentum) * single
+    square = _MEMORY * shared.get(f"{name}.square", 0) + (1 - _MEMORY) * single**2
+    size = np.sqrt(square / (1 - _MEMORY ** (step + 1))) + floor
+    moved = shared[name] - rate * mean / (1 - momentum ** (step + 1)) / size
+    return {
+        key: np.asarray(value, np.float32)
+        for key, value in ((name, moved), (f"{name}.mean", mean), (f"{name}.square", square))
+    }

@@ -1,1 +1,0 @@
-"""Answers from a finished run: predictions, recommendations and explanations."""

@@ -1,1 +1,0 @@
-"""Where a simulation's work runs: in this process, or on Ray."""

@@ -1,0 +1,1 @@
+"""Audits, sweeps, FeSoG's published protocol, and reports."""

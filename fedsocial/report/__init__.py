@@ -1,5 +1,0 @@
-"""One self-contained HTML page about runs, sweeps and audits."""
-
-from fedsocial.report.page import write_folder_report, write_report
-
-__all__ = ["write_folder_report", "write_report"]

@@ -1,0 +1,1 @@
+"""What the tests and the benchmarks both build on: generated data, reference models, and faulty networks."""
