@@ -10,19 +10,19 @@ x-confined: &confined
 
 x-client: &client
   <<: *confined
-  image: fedsocial-client
+  image: fedsocial
   pull_policy: never
   command: client data/ratings.csv --friends data/friends.csv --kit kit --out run
   depends_on:
     setup: { condition: service_completed_successfully }
-    # Not service_healthy: a server whose run is finished exits at once, and clients wait for it by themselves.
+    # Not service_healthy: clients wait for the server by themselves, and one that has its model doesn't need it.
     server: { condition: service_started }
 
 services:
   setup:
     <<: *confined
-    image: fedsocial-client
-    build: { context: ., dockerfile: client/Dockerfile }
+    image: fedsocial
+    build: .
     pull_policy: build
     entrypoint: python -m fedsocial.compose_setup /sites
     network_mode: none
@@ -34,11 +34,15 @@ services:
 
   server:
     <<: *confined
-    image: fedsocial-server
-    build: { context: ., dockerfile: server/Dockerfile }
-    pull_policy: build
+    image: fedsocial
+    pull_policy: never
     command: server --catalogue data/catalogue.txt --scale 1 5 --kit kit --out run
     volumes: ["server:/site"]
+    healthcheck:
+      # Is port 7470 (1D2E) listening (0A)? A connection without a certificate would be a failed handshake.
+      test: grep -qsE ':1D2E 0+:0000 0A' /proc/net/tcp /proc/net/tcp6
+      interval: 2s
+      start_period: 120s
     depends_on:
       setup: { condition: service_completed_successfully }
 
@@ -57,7 +61,7 @@ services:
   serve:
     <<: *confined
     profiles: [serve]
-    image: fedsocial-client
+    image: fedsocial
     pull_policy: never
     command: serve run --host 0.0.0.0 --port 8000
     environment:

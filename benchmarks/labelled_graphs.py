@@ -12,20 +12,17 @@ from statistics import fmean, median
 import torch
 
 from fedsocial import inputs
-from fedsocial.experiments.modes import simulate
-from fedsocial.simulation.scenario import Scenario
 from fedsocial_client.contributions.classification import ClassificationContributor
 from fedsocial_client.data.client_data import ClientData
 from fedsocial_common.data import tables
 from fedsocial_common.data.records import Links
 from fedsocial_common.privacy.clipping import bounded_sum
 from fedsocial_common.privacy.release import Total
-from fedsocial_common.settings.data import Simulation
-from fedsocial_common.settings.deployment import Sharing
 from fedsocial_common.tasks.classification import Classification
 from fedsocial_common.tasks.plan import GRADIENTS, Stage, Step
 from tests.harness.geometric import GeometricGeniePath, edges_of, gat_score, marks_of
 from tests.harness.planted_labels import communities, second_hop
+from tests.support import summary_of
 
 SEEDS = (0, 1, 2)
 _CENTRAL = {"privacy": "secure", "clients": 1}
@@ -36,12 +33,6 @@ def read_split(folder):
     return ClientData.read(folder / "train.tsv", task="classification", **files), tables.read_labels(
         folder / "test.tsv"
     )
-
-
-def summary_of(whole, test, **given):
-    given = {"task": "classification"} | given
-    scenario = Scenario(inputs.draw_up(given, whole), whole, test, Simulation.pick(given), Sharing.pick(given))
-    return simulate(scenario).summary
 
 
 def accuracy_rows(splits, seeds=SEEDS):

@@ -18,7 +18,7 @@ from fedsocial.serving import updating
 from fedsocial.serving.explaining import Explanations, as_table
 from fedsocial.serving.finished_run import FinishedRun
 from fedsocial.simulation.scenario import Scenario
-from fedsocial_common.data.tables import Source
+from fedsocial_common.data.tables import Source, schemas
 from fedsocial_common.errors import InputError
 from fedsocial_common.settings.base import refuse_unknown
 from fedsocial_common.settings.data import DataFiles
@@ -60,18 +60,20 @@ class Run:
         return pd.DataFrame(as_table(self._explanations.of(str(user), None if item is None else str(item))))
 
     def recommend_new(
-        self, items: Iterable[Id] | Mapping[Id, float] = (), friends: Iterable[Id] = (), k: int = 20
+        self,
+        items: "Iterable[Id] | Mapping[Id, float] | pd.Series[float]" = (),
+        friends: Iterable[Id] = (),
+        k: int = 20,
     ) -> pd.DataFrame:
         """For someone whom the run doesn't know, from items that they like, or their ratings, and their friends."""
-        ratings = dict(zip(_texts(items), items.values(), strict=True)) if isinstance(items, Mapping) else None
-        found = self._explanations.for_newcomer(ratings or dict.fromkeys(_texts(items)), _texts(friends), k)
+        found = self._explanations.for_newcomer(_ratings(items), _texts(friends), k)
         rows = [(each.item, rank, each.score) for rank, each in enumerate(found, 1)]
         return pd.DataFrame(rows, columns=["item", "rank", "score"])
 
-    def update(self, data: Source, *, replace: bool = False, **options: Any) -> None:
+    def update(self, data: Source, *, replace: bool = False, confirm: bool = False, **options: Any) -> None:
         """Take in more rows, or with `replace` these in place of the earlier ones. `options` are the data options."""
         refuse_unknown(options, DataFiles)
-        updating.update(self.folder, data, options, forget=replace)
+        updating.update(self.folder, data, options, replacing=replace, confirmed=confirm)
         self._finished = FinishedRun(self.folder)
         vars(self).pop("_explanations", None)
 
@@ -113,6 +115,19 @@ def client(data: Source, *, kit: Folder, out: Folder, server: str | None = None,
     with on_device(settings):
         run_client(Path(kit), data, server, Path(out), settings)
     return Run(out)
+
+
+def _ratings(items: Any) -> dict[str, float | None]:
+    """A Series of numbers maps items to ratings, as `frame.set_index("item").rating` does, unless it is of ids."""
+    if isinstance(items, pd.Series) and pd.api.types.is_numeric_dtype(items):
+        name, index = str(items.name or ""), items.index
+        by_item = index.name or not pd.api.types.is_integer_dtype(index) or schemas.is_known(name)
+        unnamed = not name and not index.equals(pd.RangeIndex(len(index)))
+        if (by_item or unnamed) and not schemas.candidates([name], schemas.ITEM):
+            items = items.dropna().to_dict()
+    if isinstance(items, Mapping):
+        return dict(zip(_texts(items), items.values(), strict=True))
+    return dict.fromkeys(_texts(items))
 
 
 def _texts(ids: Id | Iterable[Id]) -> list[str]:

@@ -1,15 +1,23 @@
 """The `fedsocial` command. Tables go to standard output; progress and messages go to standard error."""
 
-import argparse
+import _thread
+import atexit
 import importlib
 import io
-import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
+from types import FrameType
+from typing import TYPE_CHECKING
 
 from fedsocial_common.errors import FedsocialError
+
+if TYPE_CHECKING:  # all else is imported once Ctrl-C is handled
+    import argparse
+
+_LONGEST_IMPORT = 10  # seconds
 
 COMMANDS = {
     "demo": "train on generated data with a real server and three clients on this machine",
@@ -33,11 +41,13 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        parsed = _parser(arguments[:1]).parse_args(arguments)
+        _stop_on_signals()
+        _prepare_streams()
+        try:
+            parsed = _parser(arguments[:1]).parse_args(arguments)
+        finally:
+            sys.stdout.flush()  # of --help
         log_to_standard_error(verbose=parsed.verbose)
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")  # tables are UTF-8 in every locale
         parsed.run(parsed)
         sys.stdout.flush()
     except FedsocialError as error:
@@ -46,16 +56,68 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Stopped. Give the same command again to go on.", file=sys.stderr)
         return 1
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        _drop_unwritten_output()
     except OSError as error:
         print(f"Error: {error}", file=sys.stderr)
+        _drop_unwritten_output()
         return 1
+    finally:
+        atexit.register(signal.signal, signal.SIGINT, signal.SIG_IGN)  # so that it runs before the libraries clean up
     return 0
 
 
-def _parser(chosen: Sequence[str]) -> argparse.ArgumentParser:
+def _stop_on_signals() -> None:
+    """Ctrl-C and SIGTERM raise KeyboardInterrupt, but wait for an import to end.
+
+    Libraries that are interrupted while they load raise other errors, carry on, or abort the process.
+    """
+    waiting_since = None
+
+    def again(number: int) -> None:
+        time.sleep(0.05)
+        _thread.interrupt_main(signal.Signals(number))
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        nonlocal waiting_since
+        waiting_since = waiting_since or time.monotonic()
+        while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+            frame = frame.f_back
+        if frame is None or time.monotonic() - waiting_since > _LONGEST_IMPORT:
+            waiting_since = None
+            raise KeyboardInterrupt
+        _thread.start_new_thread(again, (number,))
+
+    signal.signal(signal.SIGTERM, stop)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # a shell has it ignored in the background
+        signal.signal(signal.SIGINT, stop)
+
+
+class _ClosedOutput(io.StringIO):
+    def write(self, text: str) -> int:
+        raise FedsocialError("Standard output is closed, so nothing can be written to it. Send it to a file or a pipe.")
+
+
+def _prepare_streams() -> None:
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)  # or else the next file that is opened would take a closed stream's place
+    os.close(descriptor)
+    sys.stdout, sys.stderr = sys.stdout or _ClosedOutput(), sys.stderr or open(os.devnull, "w", encoding="utf-8")  # noqa: PTH123, SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # tables are UTF-8 in every locale
+
+
+def _drop_unwritten_output() -> None:
+    """Python would try to write it again at exit, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _parser(chosen: Sequence[str]) -> "argparse.ArgumentParser":
+    import argparse
+
     parser = argparse.ArgumentParser(
         prog="fedsocial", description="Federated social recommendation on Flower. Start with `fedsocial demo`."
     )
@@ -73,6 +135,8 @@ def _parser(chosen: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def log_to_standard_error(*, verbose: bool = False) -> None:
+    import logging
+
     log = logging.getLogger("fedsocial")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     log.setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -12,10 +12,12 @@ from pathlib import Path
 from fedsocial.cli import log_to_standard_error
 from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.kits import SERVER, Kit, provision
+from fedsocial_common.kits.roster import some_names
 from fedsocial_common.store import storage
 
 log = logging.getLogger("fedsocial")
 
+_BUILT_IN, _MOST_CLIENTS = 3, 1000
 _AFRESH = "To start afresh, losing the runs and ledgers, give `docker compose down --volumes`."
 
 
@@ -35,7 +37,7 @@ def set_up(sites: Path) -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         data, kits = Path(scratch, "data"), Path(scratch, "kits")
-        write_demo_data(data)
+        write_demo_data(data, len(clients))
         (data / SERVER).mkdir()
         (data / "catalogue.txt").rename(data / SERVER / "catalogue.txt")
         roster = provision([SERVER], clients, kits)
@@ -43,7 +45,19 @@ def set_up(sites: Path) -> None:
             if (data / name).exists():
                 _install(data / name, sites / name / "data")
             _install(kits / name, sites / name / "kit")
-    log.info("Made demo data, and kits for the server and %s. Roster: %s", ", ".join(clients), roster.fingerprint)
+    log.info("Made demo data, and kits for the server and %s. Roster: %s", some_names(clients), roster.fingerprint)
+
+
+def override_for(clients: int) -> str:
+    """A docker-compose.override.yml that brings the stack's three clients up to this many."""
+    if not _BUILT_IN < clients <= _MOST_CLIENTS:
+        raise InputError(f"--compose {clients}: give from {_BUILT_IN + 1} to {_MOST_CLIENTS} clients.")
+    added = [f"client-{number}" for number in range(_BUILT_IN + 1, clients + 1)]
+    lines = ["services:", "  setup:", "    volumes:", *(f"      - {name}:/sites/{name}" for name in added)]
+    for name in added:
+        lines += [f"  {name}:", "    extends: { file: docker-compose.yml, service: client-1 }"]
+        lines += [f'    volumes: ["{name}:/site"]']
+    return "\n".join([*lines, "volumes:", *(f"  {name}:" for name in added)])
 
 
 def _install(source: Path, target: Path) -> None:

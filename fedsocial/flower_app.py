@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,14 @@ from flwr.serverapp import Grid
 from pydantic import Field
 
 from fedsocial.cli import log_to_standard_error
-from fedsocial.runtimes.deployment import open_federation, open_site
-from fedsocial_client.federation.app import answer, client_app
+from fedsocial.runtimes.deployment import open_guard, open_site
+from fedsocial.runtimes.server_process import open_federation
+from fedsocial_client.federation.app import WITHOUT_DATA, answer, client_app, code_of
+from fedsocial_client.federation.keeping import is_delivered
 from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.kits import Kit
 from fedsocial_common.protocol import messages
-from fedsocial_common.protocol.messages import Refusal, Refused
+from fedsocial_common.protocol.messages import Refused
 from fedsocial_common.settings.base import Settings, flag, refuse_unknown
 from fedsocial_common.settings.data import DataFiles, PublicFiles
 from fedsocial_common.settings.deployment import Expected, Limits, Pacing, Sharing, Waiting
@@ -41,8 +44,8 @@ class Data(Settings):
 
 
 RUN_GROUPS = (Folders, Training, PublicFiles, Pacing, Waiting)
-_CLIENT_FLAGS = (Folders, DataFiles, Limits, Sharing)
-_NODE_GROUPS = (Data, Expected, *_CLIENT_FLAGS)
+_CLIENT_FLAGS = (Folders, DataFiles, Expected, Limits, Sharing)
+_NODE_GROUPS = (Data, *_CLIENT_FLAGS)
 
 
 def _serve(grid: Grid, context: Context) -> None:
@@ -71,19 +74,23 @@ def _respond(message: Message, context: Context) -> RecordDict:
         return _answer_from_folder(message, _given(context.node_config, "--node-config", *_NODE_GROUPS))
     except Exception as error:
         _report(error)
-        return Refused(code=Refusal.FAILED).pack()
+        return Refused(code=code_of(error)).pack()
 
 
 def _answer_from_folder(message: Message, given: Mapping[str, Any]) -> RecordDict:
     """Each message has a process of its own, so the site is read afresh from its files, kit and run folder."""
-    folders = Folders.pick(given)
-    kit = Kit.open(folders.kit)
-    with storage.exclusive(kit.folder), RunFolder(folders.out).held() as folder:
-        site = open_site(kit, Data.pick(given).data, folder, given)
-        content = answer(site, message)
+    folders, kind = Folders.pick(given), message.metadata.message_type
+    kit, folder = Kit.open(folders.kit), RunFolder(folders.out)
+    with storage.exclusive(kit.folder):
+        if kind in WITHOUT_DATA:
+            return WITHOUT_DATA[kind](open_guard(kit, given), message.content)
+        # From delivery on, the folder is the personal stage's, and no answer writes to it.
+        with nullcontext() if is_delivered(folder) else folder.held():
+            site = open_site(kit, Data.pick(given).data, folder, given)
+            content = answer(site, message)
     if site.failure is not None:
         _report(site.failure)
-    elif message.metadata.message_type == messages.FINISH and site.delivered and not folder.summary.exists():
+    elif kind == messages.FINISH and site.delivered:
         _start(_personal_stage(given))
     return content
 
@@ -92,7 +99,7 @@ def _personal_stage(given: Mapping[str, Any]) -> list[str]:
     """With the final model in its run folder, `fedsocial client` connects to nobody and only concludes."""
     words = ["client"]
     for group in _CLIENT_FLAGS:
-        for name, value in group.pick(given).model_dump(mode="json", exclude_defaults=True).items():
+        for name, value in group.pick(given).model_dump(mode="json", exclude_defaults=True, exclude={"scale"}).items():
             text = ",".join(value) if isinstance(value, list) else value
             words.append(flag(name) if value is True else f"{flag(name)}={text}")
     return [*words, "--", Data.pick(given).data]

@@ -29,6 +29,11 @@ class Broadcasting(Plain):
     broadcasts = True
 
 
+class RoundsByPlace(Broadcasting):
+    def mixed(self, batch):
+        return batch.own * torch.where(torch.arange(len(batch.own)) < 16, 1.0, 1 + 2**-23)[:, None]
+
+
 class Centres(Plain):
     def mixed(self, batch):
         return batch.own - batch.own.mean(dim=0)

@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from fedsocial import inputs
+from fedsocial.experiments.modes import simulate
 from fedsocial.simulation.federation import federate, simulated_sites
 from fedsocial.simulation.generated import SCALE, social_ratings
 from fedsocial.simulation.partition import divide
@@ -24,11 +27,25 @@ def small_ratings(seed=0, users=150, items=60):
     return social_ratings(users=users, items=items, ratings_each=10, friends_each=4, seed=seed)
 
 
+def small_plays(seed=0, users=150, items=60, *, timed=False):
+    """The same rows as likes, with strengths, and perhaps with times."""
+    whole, random = small_ratings(seed, users, items), np.random.default_rng(seed)
+    times = random.integers(1, 30, len(whole.rows.users)).astype(float) if timed else None
+    return replace(whole, rows=replace(whole.rows, ratings=None, strengths=whole.rows.ratings, times=times))
+
+
 def scenario(whole=None, test=None, **given):
     """A simulation of generated ratings, with settings as keywords."""
     given = {"seed": 0, "clients": 3, "scale": SCALE, "rounds": 3} | given
     whole = whole or small_ratings()
     return Scenario(inputs.draw_up(given, whole), whole, test, Simulation.pick(given), Sharing.pick(given))
+
+
+def summary_of(whole, test, **given):
+    """Of a simulation of classification."""
+    given = {"task": "classification"} | given
+    scenario = Scenario(inputs.draw_up(given, whole), whole, test, Simulation.pick(given), Sharing.pick(given))
+    return simulate(scenario).summary
 
 
 def trained_parameters(made, start=None):

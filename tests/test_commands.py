@@ -4,20 +4,31 @@ import json
 import logging
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from fedsocial import simulate
 from fedsocial.cli import COMMANDS, main
 from tests.support import SHARED_DATA, command, frames, needs_shared_data
 
 ROOT = Path(__file__).parents[1]
 SIMULATE = "simulate ratings.csv --clients 2 --rounds 2 --out run"
+# The command's frame around an expression of the test's own.
+STAND_IN = """
+import signal, sys, time
+from fedsocial import cli
+from fedsocial.commands import report
+signal.signal(signal.SIGINT, signal.default_int_handler)
+report.run = lambda _: {}
+sys.exit(cli.main(["report", "run", "--out", "page"]))"""
 
 
 @pytest.fixture
@@ -43,7 +54,14 @@ def fedsocial(tmp_path, monkeypatch, capsys):
 def test_a_simulation_says_what_it_did_and_then_answers(fedsocial):
     status, out, said = fedsocial(f"{SIMULATE} --friends friends.csv --test 0.1")
     assert (status, out) == (0, "")
-    for words in ("Plan: 2 gradient rounds", "RMSE", "alone", "ε = 3.9", "Derived the catalogue"):
+    for words in (
+        "Plan: 2 gradient rounds",
+        "RMSE",
+        "alone",
+        "ε = 3.9",
+        "Derived the catalogue",
+        "of 150 users and 60 items",
+    ):
         assert words in said
     summary = json.loads(Path("run/summary.json").read_text())
     assert (summary["rounds"], summary["privacy"]["mode"]) == (2, "private")
@@ -95,6 +113,14 @@ def test_split_gives_each_user_one_client_and_says_where_friends_live(fedsocial)
         (f"{SIMULATE} --catalogue others.csv", "shares no id"),
         (f"{SIMULATE} --valid others.csv", "shares no user or item"),
         (f"{SIMULATE} --test others.csv", "shares no user or item"),
+        (f"{SIMULATE} --test ratings.csv", "none can measure it"),
+        (f"{SIMULATE} --test-from 2025-01-01", "needs times"),
+        (f"{SIMULATE} --test-from 2025-01-01 --test 0.1", "one of them"),
+        (f"{SIMULATE} --weights view=1", "--task ranking"),
+        (f"{SIMULATE} --weights view=1 --task ranking", "needs an `event` column"),
+        (f"{SIMULATE} --dirichlet 0.1", "--partition taste"),
+        (f"{SIMULATE} --item-features others.csv", "shares no id"),
+        ("simulate - --friends - --out run", "can't share standard input"),
         ("simulate ratings.csv --out ratings.csv", "another --out"),
         ("predict nowhere ratings.csv", "not a run folder"),
         ("recommend .", "not a run folder"),
@@ -143,6 +169,56 @@ def test_ids_come_back_exactly_in_any_locale(fedsocial):
     assert {row["user"] for row in best} == {row["item"] for row in best} == set(names)
 
 
+def test_a_query_is_piped_in_and_its_sites_keep_their_sizes(fedsocial):
+    ratings = pd.read_csv("ratings.csv")
+    events = ratings.assign(time=ratings.index % 10, client=np.where(ratings.user < "user-121", "large", "small"))
+    words = command("split", "-", "--out", "sites")
+    done = subprocess.run(words, input=events.to_csv(index=False), capture_output=True, text=True, check=True)
+    assert "Read Standard input: user = 'user'" in done.stderr
+    assert pd.read_csv("sites/small/ratings.csv").user.nunique() == 30
+    assert fedsocial("simulate sites --rounds 1 --test-from 8 --out run")[0] == 0
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert (list(summary["clients"]), summary["cases"]) == (["large", "small"], (events.time >= 8).sum())
+
+
+def test_standard_input_can_be_read_twice():
+    code = "from fedsocial_common.data import tables; print(*(tables.read_names('-') for _ in range(2)))"
+    assert subprocess.check_output([sys.executable, "-c", code], input="7\n", text=True) == "['7'] ['7']\n"
+
+
+@pytest.mark.parametrize(
+    ("redirection", "status", "message"),
+    [(">&-", 1, "Standard output is closed"), (">/dev/full", 1, "No space left"), ("<&- 2>&-", 0, "")],
+)
+def test_a_stream_that_is_closed_or_full_gives_no_traceback(redirection, status, message):
+    words = shlex.join([sys.executable, "-c", STAND_IN.format("sys.stdout.write('a table')")])
+    done = subprocess.run(f"{words} {redirection}", shell=True, capture_output=True, text=True, check=False)
+    assert (done.returncode, len(done.stderr.splitlines())) == (status, bool(message))
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stop_waits_for_a_library_that_is_being_imported(number, tmp_path):
+    (tmp_path / "touchy.py").write_text(f"""
+import signal
+try:
+    signal.raise_signal({int(number)})
+except KeyboardInterrupt:
+    raise ImportError("as NumPy does")""")
+    code = STAND_IN.format("[__import__('touchy'), *map(time.sleep, [0.01] * 3000)]")
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (1, "Stopped. Give the same command again to go on.\n")
+
+
+def test_a_series_of_ratings_is_a_mapping_and_one_of_ids_is_not():
+    ratings = frames()[0].assign(item=lambda frame: frame["item"].str[5:].astype(int))
+    run, own = simulate(ratings, clients=2, rounds=1), ratings[ratings.user == "user-002"]
+    rated = dict(zip(own["item"], own.rating, strict=True))
+    for form, meant in ((own.set_index("item").rating, rated), (pd.Series(rated), rated), (own["item"], list(rated))):
+        pd.testing.assert_frame_equal(run.recommend_new(form), run.recommend_new(meant))
+    assert not run.recommend_new(rated).equals(run.recommend_new(list(rated)))
+
+
 def test_help_needs_no_heavy_library():
     code = f"""
 import contextlib, sys
@@ -168,7 +244,7 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout_and_joining_wins(tmp_pa
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
     subprocess.run([*pip, "--target", tmp_path / "installed", source], check=True)
     shutil.rmtree(source)
-    for file in ("fedsocial/py.typed", "fedsocial/serving/page/index.html", "fedsocial/report/report.html"):
+    for file in ("fedsocial/py.typed", "fedsocial/serving/page/index.html", "fedsocial/experiments/report/report.html"):
         assert (tmp_path / "installed" / file).exists()
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "installed")}
     done = subprocess.run(

@@ -12,7 +12,6 @@ import fedsocial
 from fedsocial_client.privacy.ledger import Ledger
 from fedsocial_common.kits import Kit
 from fedsocial_common.privacy.accounting import rho_of
-from fedsocial_common.privacy.masks import Keyring
 from fedsocial_common.store.run_folder import RunFolder
 from fedsocial_server.checkpoints import Checkpoints
 
@@ -54,9 +53,7 @@ def test_a_servers_run_resumes_and_starts_another(answers):
 def test_kits_keep_their_keys_roster_and_ledger(answers):
     kits = {name: Kit.open(Path("kits", name)) for name in ("server", "client-1", "client-2")}
     assert {kit.roster.fingerprint for kit in kits.values()} == {answers["roster"]}
-    clients = ["client-1", "client-2"]
-    keyrings = [Keyring(name, kits[name].exchange_key, kits[name].roster.exchange_keys) for name in clients]
-    assert not sum(keyring.mask(4, clients, b"") for keyring in keyrings).any()
+    assert kits["client-1"].keyring().key("client-2", b"") == kits["client-2"].keyring().key("client-1", b"")
     assert Ledger.open(kits["client-1"].folder).spent == pytest.approx(0.98 * rho_of(epsilon=4, delta=1e-5) / 2)
 
 

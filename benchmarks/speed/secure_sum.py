@@ -3,28 +3,36 @@
 Times are CPU seconds, without the gradients and the network.
 """
 
+import time
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 from flwr.app import Message
 
 from benchmarks.speed.workload import timed
+from fedsocial import inputs
+from fedsocial.simulation import shortcuts
+from fedsocial.simulation.federation import federate, simulated_sites
+from fedsocial.simulation.generated import SCALE, social_ratings
 from fedsocial.simulation.local_grid import LocalGrid
+from fedsocial.simulation.partition import divide
 from fedsocial_common.privacy import noise
 from fedsocial_common.privacy.clipping import UNIT, Layout
 from fedsocial_common.privacy.masks import Keyring
+from fedsocial_common.privacy.members import default_keyholders
 from fedsocial_common.privacy.release import release
 from fedsocial_common.protocol import messages
 from fedsocial_common.protocol.flower import message_from_bytes, message_to_bytes
-
-_DIGEST = bytes(32)
+from fedsocial_common.settings.data import Simulation
+from fedsocial_common.tasks.registry import task_for
 
 
 class Row(NamedTuple):
     clients: int
     numbers: int  # in the release
-    keys: float  # one client's key agreements, which it makes once
-    client: float  # one client's noise and masks
+    keyholder: float  # one keyholder's opening
+    client: float  # one client's noise and pads
     server: float  # decoding and adding all the uploads
     received: int  # bytes, by the server
 
@@ -36,29 +44,47 @@ def rows(clients=(10, 100, 1000), numbers=(1_000, 100_000, 1_000_000)) -> list[R
 
 
 def _row(clients, size):
-    group = [f"client-{number + 1}" for number in range(clients)]
-    keyring = Keyring.for_simulation(group)[group[0]]
-    keys, _ = timed(lambda: [keyring.key(other, b"") for other in group[1:]], seconds=0)
+    names = [f"client-{number + 1}" for number in range(clients)]
+    keyring, keyholders = Keyring.for_simulation(names)[names[0]], default_keyholders(names)
+    keyring.opening_pads(names, "", 0)  # its key agreements, which it makes once
 
     def upload():
-        share, mask = noise.share_of(10.0 * UNIT, group=clients, colluders=1), keyring.mask(size, group, _DIGEST)
-        return release([], Layout(size), deviation=share, source=noise.generator(), mask=mask)
+        share, pads = (
+            noise.share_of(10.0 * UNIT, fewest=clients, colluders=1),
+            keyring.upload_pads(keyholders, "", size),
+        )
+        return release([], Layout(size), deviation=share, source=noise.generator(), pads=pads)
 
     client, masked = timed(upload, seconds=0.3)
+    keyholder, _ = timed(lambda: keyring.opening_pads(names, "", size), seconds=0.3)
     encoded = message_to_bytes(Message(messages.Upload(attempt=1).carrying(masked), 1, messages.TRAIN))
 
     def add_up():
         total = np.zeros(size, np.uint64)
-        for _ in group:
+        for _ in names:
             content = message_from_bytes(encoded).content
             messages.Upload.unpack(content)
-            total += messages.arrays_of(content)["words"]
+            total += messages.words_of(content)
 
-    return Row(clients, size, keys, client, timed(add_up, seconds=0.3)[0], clients * len(encoded))
+    return Row(clients, size, keyholder, client, timed(add_up, seconds=0.3)[0], clients * len(encoded))
+
+
+def simulated_round(clients=1892, items=17_000):
+    """What a simulated client and the server cost each other a round, with the pass over the data taken out."""
+    whole = social_ratings(users=clients, items=items)
+    parts, seconds = divide(whole, Simulation(clients=clients), 0), []
+    for rounds in 2, 22:
+        task = task_for(inputs.draw_up({"scale": SCALE, "rounds": rounds, "seed": 0}, whole))
+        with patch.object(shortcuts, "bounded_sum", lambda parts, layout, clip: np.zeros(layout.size, np.int64)):
+            sites, began = simulated_sites(task, parts), time.process_time()
+            federate(task, sites)
+            seconds.append(time.process_time() - began)
+    return (seconds[1] - seconds[0]) / 20 / clients
 
 
 if __name__ == "__main__":
-    print("clients    numbers   keys, once   one client     server   received")
+    print("clients    numbers   keyholder  one client      server   received")
     for row in rows():
-        times = "".join(f"{1e3 * seconds:9.1f} ms" for seconds in (row.keys, row.client, row.server))
+        times = "".join(f"{1e3 * seconds:9.1f} ms" for seconds in (row.keyholder, row.client, row.server))
         print(f"{row.clients:7,}{row.numbers:11,}{times}{row.received / 1e6:9.1f} MB")
+    print(f"A simulated client's round, but for its pass over the data: {1e3 * simulated_round():.3f} ms")

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from fedsocial_common.data.ids import Names, as_names
+from fedsocial_common.data.packed_features import pack, unpack
 from fedsocial_common.data.records import ItemFeatures
 from fedsocial_common.settings.base import flag
 from fedsocial_common.settings.training import Training
@@ -15,7 +16,7 @@ from fedsocial_common.settings.training import Training
 
 @dataclass(frozen=True, eq=False)
 class RunSpec:
-    """`catalogue` lists the items, or for classification the labels."""
+    """`catalogue` lists the items, or for classification the labels. `item_features` are of items in it."""
 
     run: str
     settings: Training
@@ -29,7 +30,7 @@ class RunSpec:
             "settings": self.settings.model_dump(mode="json"),
             "catalogue": self.catalogue.tolist(),
             "feature_names": self.feature_names.tolist(),
-        }
+        } | ({} if self.item_features is None else {"item_features": pack(self.item_features, self.catalogue)})
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "RunSpec":
@@ -37,7 +38,8 @@ class RunSpec:
         catalogue, feature_names = (as_names(map(str, fields[name])) for name in ("catalogue", "feature_names"))
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", fields["run"]):  # it stays in a client's ledger, and is printed
             raise ValueError("not the id of a run")
-        return cls(fields["run"], settings, catalogue, feature_names)
+        item_features = unpack(fields["item_features"], catalogue) if "item_features" in fields else None
+        return cls(fields["run"], settings, catalogue, feature_names, item_features)
 
     @cached_property
     def text(self) -> str:
@@ -57,6 +59,8 @@ class RunSpec:
             found.append("the catalogue differs")
         if self.feature_names.tolist() != earlier.feature_names.tolist():
             found.append("the feature names differ")
+        if self.fields().get("item_features") != earlier.fields().get("item_features"):
+            found.append("the item features differ")
         return found
 
 

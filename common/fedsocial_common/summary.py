@@ -1,17 +1,24 @@
 """`summary.json`, and the same in plain words."""
 
-from typing import Any
+from typing import Any, Literal
 
 from fedsocial_common.privacy.accounting import epsilon_of
 from fedsocial_common.settings.training import Training
 
 Summary = dict[str, Any]
+# What a site serves: the blend with the federation's scorers, or its own, since those didn't help or were far worse.
+Served = Literal["joined", "alone", "spoilt"]
 
 _METRICS = {"rmse": "RMSE", "mae": "MAE", "ndcg": "NDCG@20", "recall": "recall@20", "micro_f1": "micro-F1"}
-_ENOUGH = 500  # with fewer cases, chance moves a figure by about as much as joining does
+_NEXT_TO_NOTHING = {"rmse": 0.002, "ndcg": 0.02, "accuracy": 0.002}
 _UNPROTECTED = {
     "secure": "secure. The server saw exact sums over all clients, which carries no formal guarantee.",
     "paper": "paper. The server saw each user's perturbed gradient, vector and friends. There is no guarantee.",
+}
+_OWN_MODEL = {
+    "alone": "The shared model didn't help on the held-out rows of {who}, so {each} serves its own model.",
+    "spoilt": "The sums seem spoilt: on the held-out rows of {who}, the shared model is far worse than going alone. "
+    "So {each} serves its own model.",
 }
 
 
@@ -25,16 +32,21 @@ def summarise(settings: Training, *, rounds: int, plan: dict[str, float], spent:
 def in_words(summary: Summary) -> str:
     lines = [f"Trained {summary['model']} for {summary['task']} in {summary['rounds']} gradient rounds."]
     if summary.get("shortened"):
-        lines.append("Rounds that had to be tried again used up the reserve, so the run is shorter than planned.")
+        lines.append("Lost releases used up the budget, so the run is shorter than planned.")
+    if (lost := summary["privacy"].get("plan", {}).get("lost", 0)) >= 0.005:
+        lines.append(f"{lost:.0%} of the budget was charged for uploads that went into no usable sum.")
+    lines += [f"{name} was left out: {reason}." for name, reason in summary.get("clients_left_out", {}).items()]
+    if left_out := summary.get("users_left_out"):
+        lines.append(f"{counted(left_out, 'user')} took no part and spent nothing, and get the model all the same.")
     if summary.get("test"):
         lines += [
             f"Accuracy on {summary['measured_on']}: {_figures(summary['test'])}",
-            f"Each client training alone would have had: {_figures(summary['alone'])}",
-            _verdict(summary["test"], summary["alone"]),
+            f"Each client going alone would have had: {_figures(summary['alone'])}",
+            _verdict(summary),
+            *_by_size(summary),
+            *_own_models(summary),
+            *_little_gain(summary),
         ]
-        if (cases := summary.get("cases", _ENOUGH)) < _ENOUGH:
-            unit = "rating" if summary["task"] == "rating" else "user"
-            lines.append(f"That was measured on only {counted(cases, unit)}, so a difference may well be chance.")
     elif "test" in summary:
         lines.append("There were too few rows to measure the accuracy on.")
     else:
@@ -59,11 +71,54 @@ def counted(count: int, noun: str) -> str:
 
 
 def _figures(scores: dict[str, float]) -> str:
-    return ", ".join(f"{_METRICS.get(name, name)} {value:.4f}" for name, value in scores.items())
+    return ", ".join(
+        f"{name} {value:.1%}" if name == "coverage" else f"{_METRICS.get(name, name)} {value:.4f}"
+        for name, value in scores.items()
+    )
 
 
-def _verdict(joined: dict[str, float], alone: dict[str, float]) -> str:
-    change = gain(joined, alone)
-    if abs(change) < 0.0005:
+def _verdict(summary: Summary) -> str:
+    change, interval = gain(summary["test"], summary["alone"]), summary.get("gain_interval")
+    if not change:
         return "Joining made no difference here."
-    return f"Joining was {abs(change):.1%} {'better' if change > 0 else 'worse'} than training alone."
+    found = f"Joining was {abs(change):.1%} {'better' if change > 0 else 'worse'} than going alone"
+    cases = counted(summary.get("cases", 0), "rating" if summary["task"] == "rating" else "user")
+    if interval is None:
+        return f"{found}, on {cases}."
+    low, high = interval
+    doubt = " That interval includes 0." if low <= 0 <= high else ""
+    return f"{found} (95% interval of the gain, on {cases}: {low:+.1%} to {high:+.1%}).{doubt}"
+
+
+def _by_size(summary: Summary) -> list[str]:
+    return [
+        f"  {counted(group['clients'], 'client')} with {group['fewest_users']:,} to {group['most_users']:,} users: "
+        f"{group['gain']:+.1%}"
+        for group in summary.get("by_size", [])
+        if group["gain"] is not None and len(summary["by_size"]) > 1
+    ]
+
+
+def _own_models(summary: Summary) -> list[str]:
+    served = [client.get("served") for client in summary.get("clients", {"": summary}).values()]
+    return [
+        words.format(
+            who=counted(served.count(kind), "client") if "clients" in summary else "this client",
+            each="each" if served.count(kind) > 1 else "it",
+        )
+        for kind, words in _OWN_MODEL.items()
+        if kind in served
+    ]
+
+
+def _little_gain(summary: Summary) -> list[str]:
+    """A simulation is where a consortium finds out, before it spends anything, whether this ε is worth it."""
+    enough = _NEXT_TO_NOTHING.get(next(iter(summary["test"])), 0)
+    if summary["privacy"]["mode"] != "private" or len(summary.get("clients", ())) < 2:
+        return []
+    if gain(summary["test"], summary["alone"]) >= enough:
+        return []
+    return [
+        "At this ε, these clients gain next to nothing. To see which ε would pay, and what exact sums would, give "
+        "`fedsocial sweep` the same options and `--vary epsilon=1,4,16,64`."
+    ]

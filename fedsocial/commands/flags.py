@@ -12,6 +12,7 @@ from fedsocial_common.errors import InputError
 from fedsocial_common.settings.base import Settings, flag, refuse_unknown
 
 _PLACEHOLDERS = {int: "N", float: "X", Path: "FILE", str: "NAME"}
+_OWN_PLACEHOLDERS = {"start_from": "RUN", "test_from": "DATE", "weights": "KIND=NUMBER,...", "missing": "VALUE"}
 
 
 def add_settings(parser: argparse.ArgumentParser, *groups: type[Settings]) -> None:
@@ -27,7 +28,11 @@ def add_settings(parser: argparse.ArgumentParser, *groups: type[Settings]) -> No
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a file of ratings, plays or labels, or a built-in set's name")
+    parser.add_argument(
+        "data",
+        metavar="DATA",
+        help="a table of ratings, plays or labels, a built-in set's name, or - for standard input",
+    )
 
 
 def add_out(parser: argparse.ArgumentParser, placeholder: str = "RUN") -> None:
@@ -60,6 +65,8 @@ def spelt_out(command: str, arguments: argparse.Namespace, given: dict[str, Any]
     """The command that repeats an experiment, with the settings of any --config as flags, and then its `own`."""
     words = ["fedsocial", command, arguments.data]
     for name, value in ({"test": arguments.test} | given).items():
+        if isinstance(value, dict):
+            value = [f"{kind}={weight}" for kind, weight in value.items()]
         parts = list(map(str, value)) if isinstance(value, list) else [str(value)]
         if value is True:
             words.append(flag(name))
@@ -86,6 +93,4 @@ def _shape(name: str, field: FieldInfo) -> dict[str, Any]:
         return {"choices": get_args(kind)}
     if kind == tuple[float, float]:
         return {"nargs": 2, "metavar": ("LOW", "HIGH")}
-    if name == "start_from":
-        return {"metavar": "RUN"}
-    return {"metavar": _PLACEHOLDERS.get(kind, "NAME,...")}  # type: ignore[arg-type]
+    return {"metavar": _OWN_PLACEHOLDERS.get(name) or _PLACEHOLDERS.get(kind, "NAME,...")}  # type: ignore[arg-type]

@@ -8,8 +8,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_run(parser)
     flags.add_data(parser)
     parser.add_argument(
-        "--replace", action="store_true", help="forget the rows, links and users that these files don't have"
+        "--replace",
+        action="store_true",
+        help="remove the rows and users that DATA lacks, and any links that --friends lacks",
     )
+    parser.add_argument("--confirm", action="store_true", help="let --replace remove most of the users or rows")
     flags.add_settings(parser, DataFiles)
 
 
@@ -17,4 +20,4 @@ def run(arguments: argparse.Namespace) -> None:
     given = flags.given_settings(arguments)
     from fedsocial.serving.updating import update
 
-    update(arguments.folder, arguments.data, given, forget=arguments.replace)
+    update(arguments.folder, arguments.data, given, replacing=arguments.replace, confirmed=arguments.confirm)

@@ -10,8 +10,10 @@ from fedsocial.simulation.partition import divide
 from fedsocial.simulation.scenario import Scenario
 from fedsocial.simulation.simulate import Engine, Result, compared, simulate_federation
 from fedsocial_client.data.outcome import write_outcomes
-from fedsocial_client.predictors import write_models
+from fedsocial_client.inference.stored_models import write_models
+from fedsocial_common.errors import InputError
 from fedsocial_common.run_spec import RunSpec
+from fedsocial_common.settings.deployment import Turnout
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
 from fedsocial_common.summary import Summary
@@ -51,5 +53,7 @@ def simulate(scenario: Scenario, engine: Engine | None = None) -> Result:
     task = offered_task(scenario.spec)
     if task.settings.privacy != "paper":
         return simulate_federation(task, scenario, engine)
+    if scenario.turnout != Turnout():
+        raise InputError("--privacy paper samples its own devices. Leave out --dropout and --sample.")
     parts = divide(scenario.whole, scenario.simulation, task.settings.seed or 0)
     return compared(*train_as_published(task, scenario.whole, parts), scenario.test, outcomes={})

@@ -21,10 +21,10 @@ log = logging.getLogger("fedsocial")
 CLIENTS = ("client-1", "client-2", "client-3")
 
 
-def write_demo_data(folder: Path) -> None:
-    """Three sites with audiences of their own, none of which has enough ratings of most items."""
+def write_demo_data(folder: Path, clients: int = len(CLIENTS)) -> None:
+    """Sites with audiences of their own, none of which has enough ratings of most items."""
     whole = social_ratings(users=40_000, items=20_000, ratings_each=3, friends_each=4, hits=8000, quality=1)
-    write_split(whole, Simulation(clients=len(CLIENTS), partition="community"), 0, folder)
+    write_split(whole, Simulation(clients=clients, partition="community"), 0, folder)
 
 
 def run_demo(folder: Path) -> None:
@@ -39,6 +39,8 @@ def run_demo(folder: Path) -> None:
     commands: dict[str, list[object]] = {
         "server": ["server", "--listen", address, "--catalogue", data / "catalogue.txt", "--scale", *SCALE]
     }
+    if all((folder / name / "summary.json").exists() for name in CLIENTS):
+        commands["server"] += ["--linger", 0]  # nobody will come for the model
     for name in CLIENTS:
         commands[name] = ["client", data / name / "ratings.csv", "--friends", data / name / "friends.csv"]
         commands[name] += ["--server", address]

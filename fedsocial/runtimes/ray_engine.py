@@ -15,11 +15,11 @@ from flwr.serverapp import Grid
 from flwr.simulation import run_simulation
 
 from fedsocial.runtimes import on_ray
+from fedsocial.simulation.federation import respond_or_raise, run_simulated
 from fedsocial.simulation.simulate import FITTING, Ending, ending
-from fedsocial_client.federation.app import answer, client_app
+from fedsocial_client.federation.app import client_app
 from fedsocial_client.federation.site import Site
 from fedsocial_common.errors import FedsocialError
-from fedsocial_common.protocol import messages
 from fedsocial_server.app import Federation, server_app
 
 log = logging.getLogger("fedsocial")
@@ -35,10 +35,12 @@ def run_on_ray(federation: Federation, sites: dict[str, Site], address: str | No
 
     def serve(grid: Grid, _: Context) -> None:
         strict = _StrictGrid(grid, stopped)
-        federation.run(cast(Grid, strict))
+        run_simulated(federation, cast(Grid, strict))
         log.info(FITTING)
         asked = (Message(RecordDict(), node, f"query.{_CONCLUDE}") for node in strict.get_node_ids())
-        endings.update(_unpacked(reply.content) for reply in strict.send_and_receive(asked))
+        for reply in strict.send_and_receive(asked):
+            name, endings[name], ledger = _unpacked(reply.content)
+            vars(sites[name].guard.ledger).update(vars(ledger))  # for the next run
 
     _let_keys_travel()
     # The engine logs a traceback for each fault, which reaches the user as an error anyway.
@@ -66,25 +68,23 @@ class _Stock:
         """Built afresh, as on a SuperNode, so that a worker holds one client's data at a time."""
         own = on_ray.fetch(self.sites)[int(context.node_config["partition-id"])]
         site: Site = on_ray.fetch(own)
-        site.task = task = on_ray.fetch(self.task)
-        site.join(messages.invitation(task.spec.text))
+        site.task = on_ray.fetch(self.task)
         if context.state:
-            site.guard.ledger, site.finish, site.outcome, site.delivered = _unpacked(context.state)
+            site.guard.ledger, site.final = _unpacked(context.state)
         return site
 
 
 def _respond(stock: _Stock, message: Message, context: Context) -> RecordDict:
     site = stock.site(context)
-    content = answer(site, message)
-    if site.failure is not None:
-        raise site.failure
-    context.state = _packed((site.guard.ledger, site.finish, site.outcome, site.delivered))
+    content = respond_or_raise(site, message)
+    context.state = _packed((site.guard.ledger, site.final))
     return content
 
 
 def _conclude(stock: _Stock, message: Message, context: Context) -> Message:
     site = stock.site(context)
-    return Message(_packed((site.name, ending(site))), reply_to=message)
+    site.joined()
+    return Message(_packed((site.name, ending(site), site.guard.ledger)), reply_to=message)
 
 
 @dataclass(frozen=True)

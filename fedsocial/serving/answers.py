@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedsocial_client.explanation import Part
+from fedsocial_client.inference.explanation import Reason
 from fedsocial_common.data.tables.limits import ID_LENGTH
 
 Id = Annotated[str, Field(max_length=ID_LENGTH)]
@@ -60,7 +60,7 @@ class Why(BaseModel):
     user: str
     item: str
     score: float
-    parts: list[Part]
+    parts: list[Reason]
     titles: dict[str, str]
 
 

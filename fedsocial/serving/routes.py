@@ -1,10 +1,8 @@
 """The HTTP API's routes."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
-from functools import cached_property
-from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,38 +10,15 @@ from fastapi import Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
-from fastapi.staticfiles import StaticFiles
 
-from fedsocial.serving.answers import About, Id, Label, Named, Newcomer, Prediction, Question, Recommendation, Why
-from fedsocial.serving.explaining import Explanations
-from fedsocial.serving.finished_run import FinishedRun
-from fedsocial_client.explanation import Explanation
+from fedsocial.serving.answers import About, Id, Label, Newcomer, Prediction, Question, Recommendation, Why
+from fedsocial.serving.page_routes import add_page
+from fedsocial.serving.served import Served
+from fedsocial_client.inference.explanation import Explanation
 from fedsocial_client.inference.population import Table
 from fedsocial_common.data.ids import Ids
 from fedsocial_common.errors import InputError
 from fedsocial_common.summary import in_words
-
-_SUGGESTIONS = 20
-
-
-class Served:
-    """One version of a run's models."""
-
-    def __init__(self, folder: Path) -> None:
-        self.version = _version(FinishedRun.require_finished(folder).models)
-        self.run = FinishedRun(folder)
-        self.population, self.users = self.run.population, self.run.population.users()
-        # The first answer of each model sorts its items, which no request should wait for.
-        for model in [] if self.population.classifiers else self.population.models:
-            model.prepare()
-
-    @cached_property
-    def explanations(self) -> Explanations:
-        return Explanations(self.run)
-
-    def current(self) -> "Served":
-        """`fedsocial update` replaces the models while the server runs."""
-        return self if _version(self.run.folder.models) == self.version else Served(self.run.folder.path)
 
 
 def http_api(folder: Path, titles: Mapping[str, str]) -> FastAPI:
@@ -117,28 +92,9 @@ def http_api(folder: Path, titles: Mapping[str, str]) -> FastAPI:
             items = {had.item: had.rating for had in asked.items}
             return [why(each) for each in served().explanations.for_newcomer(items, asked.friends, asked.k)]
 
-    @app.get("/users")
-    def users(containing: Id = "") -> list[Named]:
-        return _matching(served().users, {}, containing)
-
-    @app.get("/items")
-    def items(containing: Id = "") -> list[Named]:
-        models = served().population.models
-        return _matching(chain(models[0].table.names, *(model.items for model in models)), titles, containing)
-
-    app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
+    add_page(app, served, titles)
     return app
-
-
-def _version(file: Path) -> int:
-    return file.stat().st_mtime_ns
 
 
 def _rows(table: Table) -> list[dict[str, Any]]:
     return [dict(zip(table, row, strict=True)) for row in zip(*(each.tolist() for each in table.values()), strict=True)]
-
-
-def _matching(ids: Iterable[str], titles: Mapping[str, str], text: str) -> list[Named]:
-    text = text.casefold()
-    found = (each for each in ids if text in each.casefold() or text in titles.get(each, "").casefold())
-    return [Named(id=each, title=titles.get(each, each)) for each in dict.fromkeys(islice(found, _SUGGESTIONS))]

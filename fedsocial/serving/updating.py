@@ -1,6 +1,7 @@
 """Takes new data into a finished run with the personal stage alone. Nothing leaves the client, so it costs no ε."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -8,62 +9,129 @@ from pathlib import Path
 import numpy as np
 
 from fedsocial import inputs
+from fedsocial.serving.changes import Changes, merged, without_links_to
 from fedsocial.serving.finished_run import FinishedRun
+from fedsocial.simulation.figures import figures_of
 from fedsocial.simulation.partition import deal
-from fedsocial_client.contributions.registry import contributor_for
 from fedsocial_client.data.client_data import ClientData
 from fedsocial_client.data.outcome import read_outcomes, write_outcomes
-from fedsocial_client.predictors import write_models
-from fedsocial_client.recommender import Recommender
-from fedsocial_client.refitting import holdings_of, with_more
+from fedsocial_client.inference.classifier import Classifier
+from fedsocial_client.inference.personal_stage import SiteFit
+from fedsocial_client.inference.refitting import refit_site, tables_of
+from fedsocial_client.inference.stored_models import Predictor, write_models
 from fedsocial_common.data import tables
-from fedsocial_common.data.ids import keys
+from fedsocial_common.data.ids import as_names, keys, positions
+from fedsocial_common.data.records import Interactions
+from fedsocial_common.data.spelling import require_same_spelling
 from fedsocial_common.errors import InputError
 from fedsocial_common.store import storage
-from fedsocial_common.summary import counted
 
 log = logging.getLogger("fedsocial")
 
+_FINGERPRINTS = ("DATA", "--friends", "--features", "--valid", "--test")
 
-def update(path: Path, data: tables.Source, given: inputs.Given, *, forget: bool = False) -> None:
-    """DATA adds to what the run knows. With `forget`, it takes the place of that."""
+
+def update(
+    path: Path, data: tables.Source, given: inputs.Given, *, replacing: bool = False, confirmed: bool = False
+) -> None:
+    """DATA adds to what the run knows, or is `replacing` its rows. A table that isn't given is kept."""
     FinishedRun.require_finished(path)
     with storage.exclusive(path):
         run = FinishedRun(path)
-        task, outcomes = run.trained()
-        settings, models = task.settings, {}
-        if settings.task == "classification" and not forget:
+        settings, homes = run.task.settings, run.population.homes
+        if settings.task == "classification" and not replacing:
             raise InputError("A classifier keeps no labels or features to add to. Give all of them, with --replace.")
         source, given = inputs.locate(data, {**given, "scale": settings.scale})
-        whole = inputs.read_client_data(source, given, task=settings.task, labels=task.spec.catalogue)
-        for name, more in _divided(whole, run).items():
-            earlier = run.models[name]
-            client_data = (
-                with_more(holdings_of(earlier), more) if isinstance(earlier, Recommender) and not forget else more
+        whole = inputs.read_client_data(
+            source, given, task=settings.task, labels=run.task.spec.catalogue, known_users=homes
+        )
+        _require_known_ids(run, whole, tables.name_of(source))
+        with_links = given.get("friends") is not None
+        if not with_links and any(
+            isinstance(model, Classifier) and model.links is None for model in run.models.values()
+        ):
+            _require_no_links(run, whole)
+
+        before = {name: tables_of(model) for name, model in run.models.items()}
+        after = {
+            name: merged(before[name], more, replacing=replacing, with_links=with_links)
+            for name, more in _divided(whole, run).items()
+        }
+        changes = Changes.between(before, after)
+        if changes.removes_most and not confirmed:
+            raise InputError(
+                f"--replace would remove {changes.removal()}, since {tables.name_of(source)} lacks them. Nothing was "
+                "changed. To add these rows, leave out --replace. To remove that much, add --confirm."
             )
-            contributor = contributor_for(settings.task)(task, client_data, set(more.links.clients.names) - {name, ""})
-            if forget:
-                outcomes[name] = replace(
-                    outcomes[name], remote_friends=outcomes[name].remote_friends.named_in(more.links)
-                )
-            models[name] = contributor.refit(outcomes[name], earlier)
-        write_models(run.folder.models, models)
-        if forget:
-            write_outcomes(run.folder.shared, outcomes, read_outcomes(run.folder.shared)[1])
-        storage.write_json(run.folder.summary, run.summary | {"updated": date.today().isoformat()})
-    before, users = run.population.homes.keys(), {user for model in models.values() for user in model.users.tolist()}
-    log.info(
-        "Took in %s, at no cost in privacy. The run has %s: %s new, and %s gone.",
-        *(counted(len(whole.rows.users), "row"), counted(len(users), "user")),
-        *(f"{len(changed):,}" for changed in (users - before, before - users)),
+        refit_run(run, after, afresh=replacing or whole.valid is not None, removes=replacing)
+    log.info("%s", changes.in_words())
+
+
+def refit_run(run: FinishedRun, client_data: Mapping[str, ClientData], *, afresh: bool, removes: bool) -> None:
+    """Make these each client's tables. The caller holds the folder.
+
+    If it `removes` anything, nothing is kept that was computed from the earlier tables, but for the shared parameters.
+    """
+    gone = as_names(
+        sorted(run.population.homes.keys() - {user for each in client_data.values() for user in each.users()})
     )
+    outcomes, fitted = {}, {}
+    for name, own in client_data.items():
+        # On a real client, a link that names another client means a namesake who lives there.
+        own, outcome = without_links_to(own, gone, None if run.is_simulation else name), run.outcomes[name]
+        left_out = outcome.left_out[positions(outcome.left_out, gone) < 0]
+        outcomes[name] = replace(outcome, remote_friends=outcome.remote_friends.named_in(own.links), left_out=left_out)
+        elsewhere = set(own.links.clients.names) - {name, ""}
+        fitted[name] = refit_site(run.task, run.models[name], own, elsewhere, outcomes[name], afresh=afresh or removes)
+
+    fits = {name: fit for name, fit in fitted.items() if isinstance(fit, SiteFit)}
+    models: dict[str, Predictor] = {
+        name: fit.joined.model if isinstance(fit, SiteFit) else fit for name, fit in fitted.items()
+    }
+    summary = run.summary | {"updated": date.today().isoformat()}
+    if len(fits) == len(fitted):
+        summary |= figures_of(fits, None) if run.is_simulation else next(iter(fits.values())).figures()
+    write_models(run.folder.models, models)
+    write_outcomes(run.folder.shared, outcomes, read_outcomes(run.folder.shared)[1])
+    if removes:
+        # A hash of the old tables would confirm a guess of what was removed.
+        description = storage.read_json(run.folder.description)
+        description["inputs"] |= dict.fromkeys(description["inputs"].keys() & set(_FINGERPRINTS), "replaced")
+        storage.write_json(run.folder.description, description)
+    storage.write_json(run.folder.summary, summary)
 
 
 def _divided(whole: ClientData, run: FinishedRun) -> dict[str, ClientData]:
-    """In a simulation, users stay on their clients, and new ones are dealt out by their ids."""
-    if storage.read_json(run.folder.description)["inputs"]["role"] == "client":
+    """In a simulation, users stay on their clients. New ones go where DATA puts them, or are dealt out by their ids."""
+    if not run.is_simulation:
         return dict.fromkeys(run.models, whole)
-    users, homes = whole.users(), run.population.homes
-    drawn = (keys(users) % np.uint64(len(run.models))).tolist()
-    home = np.array([homes.get(user, (lot,))[0] for user, lot in zip(users.tolist(), drawn, strict=True)], np.int64)
-    return deal(whole, users, home, list(run.models))
+    homes, names = run.population.homes, list(run.models)
+    users = whole.users() if whole.features else as_names(sorted({*whole.users(), *whole.links.friends.names}))
+    home = (keys(users) % np.uint64(len(names))).astype(np.int64)
+    if whole.homes is not None:
+        user, client = whole.homes.users.within(users), whole.homes.clients.within(as_names(names))
+        home[user[(user >= 0) & (client >= 0)]] = client[(user >= 0) & (client >= 0)]
+    known = np.array([homes.get(user, (-1,))[0] for user in users.tolist()], np.int64)
+    nowhere = (known < 0) & (positions(users, whole.users()) < 0)
+    return deal(whole, users, np.where(nowhere, -1, np.where(known >= 0, known, home)), names)
+
+
+def _require_known_ids(run: FinishedRun, whole: ClientData, source: str) -> None:
+    """Rows may be all of new users, or all of new items. Both at once is another data set, or another spelling."""
+    users = run.population.users()
+    require_same_spelling(whole.rows.users, source, users, "the run", "user")
+    if not isinstance(whole.rows, Interactions):
+        return
+    models = run.population.models
+    items = as_names(
+        dict.fromkeys(name for names in (models[0].catalogue.names, *(m.items for m in models)) for name in names)
+    )
+    require_same_spelling(whole.rows.items, source, items, "the run", "item")
+    if set(items).isdisjoint(whole.rows.items.names):
+        tables.require_shared_ids(source, "user or item", whole.rows.users.names, users, "the run")
+
+
+def _require_no_links(run: FinishedRun, whole: ClientData) -> None:
+    """A classifier of format 1 didn't keep its links, only their fingerprint."""
+    if storage.read_json(run.folder.description)["inputs"]["--friends"] != whole.fingerprints()["--friends"]:
+        raise InputError("This run was trained with links, which fedsocial 0.1.0 didn't keep. Give --friends too.")

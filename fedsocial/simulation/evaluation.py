@@ -1,39 +1,54 @@
-"""The models' scores on test rows."""
+"""A site's scores on test rows."""
 
 import numpy as np
-import scipy.sparse
 
 from fedsocial_client.data.client_data import Observed
-from fedsocial_client.inference.population import Population
-from fedsocial_client.metrics import K, label_tally, ranking_tally, rating_tally, scores
-from fedsocial_common.data.ids import Ids, as_names, positions
-from fedsocial_common.data.records import Labels
+from fedsocial_client.inference.classifier import Classifier
+from fedsocial_client.inference.metrics import K, Tally, label_tally, ranking_tally, rating_tally
+from fedsocial_client.inference.site_model import SiteModel
+from fedsocial_client.inference.stored_models import Predictor
+from fedsocial_common.data.ids import Names, as_names, positions
+from fedsocial_common.data.records import Interactions, Labels
 
 
-def evaluate(population: Population, test: Observed) -> dict[str, float]:
+def evaluate(model: Predictor, test: Observed, k: int = K) -> Tally:
     if isinstance(test, Labels):
-        return _label_scores(population, test)
-    if test.ratings is not None:
-        return scores([rating_tally(population.predict(test.users, test.items), test.ratings)])
-    # A ranking is scored for the users who had rows to learn from.
-    trained = {user for model in population.models for user in model.users[np.diff(model.history.indptr) > 0]}
-    test = test.take(np.array([user in trained for user in test.users.names], bool)[test.users.codes])
-    users = np.arange(len(test.users.names))
-    items, _ = population.top(Ids(test.users.names, users), K)
-    found = positions(items.ravel(), test.items.names).reshape(items.shape)
-    pairs = test.users.codes * len(test.items.names) + test.items.codes
-    hits = (found >= 0) & np.isin(users[:, None] * len(test.items.names) + found, pairs)
-    return scores([ranking_tally(hits, np.bincount(test.users.codes))])
+        assert isinstance(model, Classifier)
+        return _label_tally(model, test)
+    assert isinstance(model, SiteModel)
+    user, item = test.users.within(model.users), model.locate(test.items.names)[test.items.codes]
+    if model.limits is None:
+        return _ranking_tally(model, test, k)
+    assert test.ratings is not None
+    return rating_tally(test.users.codes, model.limited(model.score(user, item)), test.ratings)
 
 
-def _label_scores(population: Population, test: Labels) -> dict[str, float]:
-    """A test label that the run doesn't know counts as missed."""
-    answers = population.label(Ids(test.users.names, np.arange(len(test.users.names))))
-    predicted = Labels(Ids.of(answers["user"]), Ids.of(answers["label"]))
-    labels = as_names(sorted({*predicted.labels.names, *test.labels.names}))
-    shape = len(test.users.names), len(labels)
-    marks = (
-        scipy.sparse.csr_array((np.ones(len(rows.users)), (rows.users.codes, rows.labels.within(labels))), shape)
-        for rows in (predicted, test)
+def by_site(test: Observed, residents: list[Names]) -> list[Observed]:
+    """Each site's test rows. The first site answers for users who live nowhere."""
+    homes = {user: number for number, users in enumerate(residents) for user in users.tolist()}
+    home = np.array([homes.get(user, 0) for user in test.users.names.tolist()], np.int64)[test.users.codes]
+    order = np.argsort(home, kind="stable")
+    return [test.take(rows) for rows in np.split(order, np.searchsorted(home[order], np.arange(1, len(residents))))]
+
+
+def _ranking_tally(model: SiteModel, test: Interactions, k: int) -> Tally:
+    """For the users who had rows to learn from, on the test rows that are likes."""
+    trained = np.append(model.people.rows.counts, 0)[test.users.within(model.users)] > 0
+    test = test.take(trained if test.strengths is None else trained & (test.strengths > 0))
+    best, stride = model.best(positions(test.users.names, model.users), k), model.unknown_item + 1
+    wanted, found = (
+        test.users.codes * stride + model.locate(test.items.names)[test.items.codes],
+        np.isfinite(best.scores),
     )
-    return scores([label_tally(*marks)])
+    hits = found & np.isin(np.arange(len(best.items))[:, None] * stride + best.items, wanted)
+    shown = model.names_of(np.unique(best.items[found]))
+    return ranking_tally(hits, np.bincount(test.users.codes), shown, len(model.catalogue.names), k)
+
+
+def _label_tally(model: Classifier, test: Labels) -> Tally:
+    """A test label that the run doesn't know counts as missed."""
+    labels = as_names(dict.fromkeys([*model.labels, *test.labels.names]))
+    predicted, true = np.zeros((2, len(test.users.names), len(labels)), bool)
+    predicted[:, : len(model.labels)] = model.chosen[positions(test.users.names, model.users)]
+    true[test.users.codes, test.labels.within(labels)] = True
+    return label_tally(predicted, true)

@@ -7,62 +7,117 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fedsocial_common.errors import FedsocialError
 from fedsocial_common.store import storage
 from fedsocial_common.store.storage import Arrays
+from fedsocial_common.tasks.base import Task
+from fedsocial_common.tasks.plan import RESERVE
 from fedsocial_common.tasks.state import TrainingState
+from fedsocial_server.journal import Journal
 
 log = logging.getLogger("fedsocial")
+
+_MASKED, _WEIGHTED = "sum/masked", "sum/weighted"
+
+
+@dataclass
+class Tally:
+    """One purpose's summed releases, their ρ, and both again for those that held each client's upload."""
+
+    releases: int = 0
+    rho: float = 0.0
+    clients: dict[str, tuple[int, float]] = field(default_factory=dict)
+
+    def add(self, summed: list[str], rho: float) -> None:
+        self.releases, self.rho = self.releases + 1, self.rho + rho
+        for name in summed:
+            releases, bought = self.clients.get(name, (0, 0.0))
+            self.clients[name] = releases + 1, bought + rho
 
 
 @dataclass
 class Progress(TrainingState):
-    groups: dict[str, list[str]] = field(default_factory=dict)  # who made the last release of each purpose
-    attempt: int = 0
-    spent: float = 0.0  # ρ, with every attempt counted
+    journal: Journal = field(default_factory=Journal)
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    # The mean so far of a step that takes several releases, each weighted by its ρ, with that ρ and the mean's noise.
+    mean: NDArray[np.float64] | None = None
+    mean_rho: float = 0.0
+    mean_noise: float = 0.0
     history: list[dict[str, Any]] = field(default_factory=list)
     delivered: list[str] = field(default_factory=list)  # who has the final model
     saves: int = 0
 
+    def price_format_1(self, task: Task, budget: float) -> None:
+        """Format 1 kept no cost for a purpose, so its finished steps are taken to have cost what the plan says."""
+        if self.journal.spent and not any(tally.rho for tally in self.tallies.values()):
+            for stage in task.plan(self.shared):
+                if tally := self.tallies.get(stage.purpose):
+                    made = min(self.done.get(stage.purpose, 0) / stage.releases, 1)
+                    tally.rho = budget * (1 - RESERVE) * stage.share * made
+                    tally.clients = dict.fromkeys(tally.clients, (1, tally.rho))
+
 
 class Checkpoints:
-    """Two files, written in turn, so that damage to one loses a round at most."""
+    """Two copies, so that damage to one loses nothing."""
 
     def __init__(self, folder: Path) -> None:
-        self._files = [folder / f"checkpoint-{turn}.safetensors" for turn in "ab"]
+        self._files = [folder / f"checkpoint-{copy}.safetensors" for copy in "ab"]
 
     def save(self, progress: Progress) -> None:
         progress.saves += 1
-        fields = {name: value for name, value in vars(progress).items() if name != "shared"}
-        fields["crc"] = _checksum(progress.shared, fields)
-        storage.write_arrays(self._files[progress.saves % 2], progress.shared, fields)
-
-    def save_both(self, progress: Progress) -> None:
-        """For a state that the run must never go back behind."""
-        for _ in self._files:
-            self.save(progress)
+        current = progress.journal.current
+        sums = {_MASKED: current.words if current else None, _WEIGHTED: progress.mean}
+        arrays = progress.shared | {name: array for name, array in sums.items() if array is not None}
+        fields = {name: value for name, value in vars(progress).items() if name not in ("shared", "mean")}
+        fields["journal"] = progress.journal.model_dump(mode="json")
+        fields["tallies"] = {purpose: vars(tally) for purpose, tally in progress.tallies.items()}
+        content = storage.encode_arrays(arrays, fields | {"crc": _checksum(arrays, fields)})
+        for file in self._files:
+            storage.write_bytes(file, content)
 
     def latest(self) -> Progress | None:
         present, found = [file for file in self._files if file.exists()], []
         for file in present:
             try:
-                shared, fields = storage.read_arrays(file)
-                if fields.pop("crc", None) != _checksum(shared, fields):
-                    raise storage.DamagedFileError(file)
-                found.append(Progress(shared, **fields))
+                found.append(_read(file))
             except storage.DamagedFileError:
                 log.warning("%s is damaged; going on without it.", file)
         if len(present) == 2 and not found:
             raise FedsocialError(
-                f"Both checkpoints in {present[0].parent} are damaged. Restore one from a backup, or delete them "
-                "to start the run again on what is left of its budget."
+                f"Both checkpoints in {present[0].parent} are damaged. Delete them to start the run again on what is "
+                "left of its budget, or have each site finish with `fedsocial client --finish-now`."
             )
         return max(found, key=lambda progress: progress.saves, default=None)
 
 
-def _checksum(shared: Arrays, fields: dict[str, Any]) -> int:
+def _read(file: Path) -> Progress:
+    arrays, fields = storage.read_arrays(file)
+    if fields.pop("crc", None) != _checksum(arrays, fields):
+        raise storage.DamagedFileError(file)
+    if "journal" not in fields:
+        return _of_format_1(arrays, fields)
+    journal, masked, mean = Journal(**fields.pop("journal")), arrays.pop(_MASKED, None), arrays.pop(_WEIGHTED, None)
+    if journal.current is not None:
+        journal.current.words = masked
+    tallies = {purpose: Tally(**tally) for purpose, tally in fields.pop("tallies").items()}
+    return Progress(arrays, journal=journal, tallies=tallies, mean=mean, **fields)
+
+
+def _of_format_1(shared: Arrays, fields: dict[str, Any]) -> Progress:
+    """It knew who made the last release of each purpose, but not what each purpose had cost."""
+    tallies = {purpose: Tally(1, 0, dict.fromkeys(group, (1, 0))) for purpose, group in fields.pop("groups").items()}
+    journal = Journal(attempts=fields.pop("attempt"), spent=fields.pop("spent"))
+    return Progress(shared, journal=journal, tallies=tallies, **fields)
+
+
+def _checksum(arrays: Arrays, fields: dict[str, Any]) -> int:
     """A file that is whole may still have changed on the disk."""
     crc = zlib.crc32(json.dumps(fields).encode())
-    for name, array in sorted(shared.items()):
-        crc = zlib.crc32(array.tobytes(), zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), crc))
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(
+            np.ascontiguousarray(array).data, zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), crc)
+        )
     return crc

@@ -1,11 +1,11 @@
 """The grid of a deployment: each client dials in and holds one mutual-TLS gRPC stream."""
 
 import logging
-import resource
 import socket
+import sys
 import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from functools import partial
 from typing import Self, cast
@@ -17,8 +17,9 @@ from flwr.app import Message
 from fedsocial_common.errors import InputError
 from fedsocial_common.kits import Kit
 from fedsocial_common.protocol import wire
-from fedsocial_common.protocol.flower import BaseGrid, node_id
-from fedsocial_server.stream import Stream
+from fedsocial_common.protocol.flower import BaseGrid, message_to_bytes, node_id
+from fedsocial_server.room import Room
+from fedsocial_server.stream import Answer, Stream
 
 log = logging.getLogger("fedsocial")
 
@@ -27,9 +28,11 @@ _OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server could share the port, and get half the clients
     ("grpc.server_handshake_timeout_ms", 10_000),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    ("grpc.experimental.tcp_max_read_buffer_size", 2**16),  # or each connection keeps megabytes after a large upload
 )
 _OPEN_FILES_WANTED = 65_536
 _GOODBYE_SECONDS = 1
+_FEW_CLIENTS = 50  # with more, a line for each that comes or goes would hide the progress
 _DOUBT_SECONDS = 40  # longer than the keep-alives take to notice a dead connection
 
 
@@ -44,14 +47,18 @@ class GrpcGrid(BaseGrid):
         for problem in filter(None, (client.date_problem() for client in clients)):
             log.warning(problem)
         self._names = {client.certificate: client.name for client in clients}
-        self._greeting = wire.Greeting.of(kit.roster).model_dump_json().encode()
+        greetings = {True: wire.Greeting(protocol=wire.PROTOCOL), False: wire.Greeting.of(kit.roster)}
+        self._greetings = {agrees: greeting.model_dump_json().encode() for agrees, greeting in greetings.items()}
         self._streams: dict[int, Stream] = {}
         self._lock = threading.Lock()
         self._stopping = False
+        self._level = logging.INFO if len(clients) <= _FEW_CLIENTS else logging.DEBUG
 
         address = _free_address(wire.Address.parse(listen))
-        methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-            method: grpc.stream_stream_rpc_method_handler(partial(self._serve, joins=method == wire.JOIN))
+        methods: dict[str, grpc.RpcMethodHandler[bytes, Message | bytes]] = {
+            method: grpc.stream_stream_rpc_method_handler(
+                partial(self._serve, joins=method == wire.JOIN), None, _encoded
+            )
             for method in (wire.JOIN, wire.PROBE)
         }
         # A stream keeps a thread. The spare ones serve probes, and streams that wait for a stale one to end.
@@ -86,27 +93,24 @@ class GrpcGrid(BaseGrid):
         with self._lock:
             return [node for node, stream in self._streams.items() if stream.is_live]
 
-    def _deliver(self, messages: Iterable[Message], timeout: float | None) -> list[Message]:
+    def _deliver(self, messages: Iterable[Message], timeout: float | None) -> Iterator[Message]:
         with self._lock:
             streams = dict(self._streams)
+        sent, room = list(messages), Room()
+        wire.check_size(max(map(wire.size_of, sent), default=0))
         asked = {
-            stream.ask(message, wire.frame(message)): stream.name
-            for message in messages
+            stream.ask(message, room): stream.name
+            for message in sent
             if (stream := streams.get(message.metadata.dst_node_id))
         }
-        wait(asked, timeout)
-        replies = []
-        for answer, name in asked.items():
-            if answer.cancel():
-                log.warning("%s didn't answer within %g s.", name, timeout)
-            elif (reply := answer.result()) is not None:
-                replies.append(reply)
-        return replies
+        return _replies(asked, room, timeout)
 
-    def _serve(self, incoming: Iterator[bytes], call: grpc.ServicerContext, *, joins: bool) -> Iterator[bytes]:
+    def _serve(
+        self, incoming: Iterator[bytes], call: grpc.ServicerContext, *, joins: bool
+    ) -> Iterator[Message | bytes]:
         name = self._caller(call)
         agrees = self._agrees(name, call)
-        yield self._greeting
+        yield self._greetings[agrees]
         if agrees and not joins:
             yield self._spec
         elif agrees and (stream := self._admit(name, call)):
@@ -115,7 +119,7 @@ class GrpcGrid(BaseGrid):
             finally:
                 stream.close()
                 if not (stream.finished or self._stopping):
-                    log.warning("%s disconnected.", name)
+                    log.log(logging.WARNING if self._level == logging.INFO else self._level, "%s disconnected.", name)
 
     def _caller(self, call: grpc.ServicerContext) -> str:
         """TLS alone would also admit a certificate that a member has signed."""
@@ -148,8 +152,33 @@ class GrpcGrid(BaseGrid):
             if self._stopping or self._streams.get(node) is not earlier or not call.add_callback(stream.close):
                 return None
             self._streams[node] = stream
-        log.info("%s connected.", name)
+        log.log(self._level, "%s connected.", name)
         return stream
+
+
+def _encoded(outgoing: Message | bytes) -> bytes:
+    """gRPC keeps the last thing that each stream yielded. Messages share their content, where bytes would be copies."""
+    return outgoing if isinstance(outgoing, bytes) else message_to_bytes(outgoing)
+
+
+def _replies(asked: dict[Answer, str], room: Room, timeout: float | None) -> Iterator[Message]:
+    """Each as it comes. No reference to one is kept once the next is asked for."""
+    try:
+        with suppress(TimeoutError):
+            for answer in as_completed(asked, timeout):
+                del asked[answer]
+                if (reply := answer.result()) is not None:
+                    yield reply
+                room.free(answer)
+        for answer, name in list(asked.items()):
+            if answer.cancel():
+                log.warning("%s didn't answer within %g s.", name, timeout)
+            elif (reply := answer.result()) is not None:
+                yield reply
+    finally:
+        for answer in asked:
+            answer.cancel()
+        room.close()
 
 
 def _free_address(address: wire.Address) -> wire.Address:
@@ -169,6 +198,10 @@ def _cannot_listen(address: wire.Address, reason: str) -> InputError:
 
 def _connection_limit() -> int:
     """Half the files that the process may open, so that strangers' connections never keep a checkpoint from disk."""
+    if sys.platform == "win32":  # there, sockets don't count as files
+        return _OPEN_FILES_WANTED // 2
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         wanted = _OPEN_FILES_WANTED if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES_WANTED)

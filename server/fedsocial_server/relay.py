@@ -1,6 +1,7 @@
 """Carries sealed parcels between clients whose users are friends. The server can read none, and all are one size."""
 
 import logging
+from collections.abc import Mapping
 
 from flwr.app import RecordDict
 
@@ -12,13 +13,12 @@ from fedsocial_server.attendance import Attendance
 log = logging.getLogger("fedsocial")
 
 
-def relay_between_friends(attendance: Attendance, present: list[str], finish: RecordDict) -> None:
+def relay_between_friends(attendance: Attendance, finals: Mapping[str, RecordDict]) -> None:
     """Clients first tell each other who names whom, and then send the vectors of users who name each other."""
-    sharing = [name for name in present if attendance.joined[name].shares_with_friends]
-    if len(sharing) < 2:
+    outgoing = {name: final for name, final in finals.items() if attendance.joined[name].shares_with_friends}
+    if len(outgoing) < 2:
         return
-    log.info("Passing sealed parcels between the %d clients that share with friends.", len(sharing))
-    outgoing = dict.fromkeys(sharing, finish)
+    log.info("Passing sealed parcels between the %d clients that share with friends.", len(outgoing))
     for kind in (messages.OFFER_LINKS, messages.OFFER_VECTORS, messages.TAKE_VECTORS):
         inboxes: dict[str, Arrays] = {}
         parcels = {sender: _parcels(sender, content) for sender, content in attendance.ask(kind, outgoing)}

@@ -5,12 +5,14 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
+from dataclasses import dataclass
 from queue import SimpleQueue
 
 from flwr.app import Message
 
 from fedsocial_common.protocol import wire
 from fedsocial_common.protocol.flower import as_reply, message_from_bytes
+from fedsocial_server.room import Room
 
 log = logging.getLogger("fedsocial")
 
@@ -21,6 +23,13 @@ _MAX_STRAYS = 8
 Answer = Future[Message | None]
 
 
+@dataclass(frozen=True)
+class _Exchange:
+    request: Message | None  # None for a ping
+    room: Room
+    answer: Answer
+
+
 class Stream:
     """Frames are read only while a reply is due, so gRPC's flow control holds back whatever else a client sends."""
 
@@ -28,7 +37,7 @@ class Stream:
         self.name = name
         self.finished = False
         self._cancel_call = cancel_call
-        self._outbox: SimpleQueue[tuple[Message | None, bytes, Answer] | None] = SimpleQueue()
+        self._outbox: SimpleQueue[_Exchange | None] = SimpleQueue()
         self._lock = threading.RLock()
         self._owed: set[Answer] = set()
         self._closed = False
@@ -39,12 +48,13 @@ class Stream:
         with self._lock:
             return not self._closed and not any(answer.cancelled() for answer in self._owed)
 
-    def ask(self, request: Message, frame: bytes) -> Answer:
+    def ask(self, request: Message, room: Room) -> Answer:
+        """A large reply keeps its place in the `room` until whoever asked frees it."""
         answer = Answer()
         with self._lock:
             if self.is_live:
                 self._owed.add(answer)
-                self._outbox.put((request, frame, answer))
+                self._outbox.put(_Exchange(request, room, answer))
             else:
                 answer.set_result(None)
         return answer
@@ -56,7 +66,7 @@ class Stream:
             if self._closed:
                 return False
             self._owed.add(answer)
-            self._outbox.put((None, wire.PING, answer))
+            self._outbox.put(_Exchange(None, Room(), answer))
         wait([answer], seconds)
         return not self._closed
 
@@ -71,40 +81,50 @@ class Stream:
         if owed:
             self._cancel_call()  # nothing else wakes a thread that is reading from, or writing to, a frozen client
 
-    def converse(self, incoming: Iterator[bytes]) -> Iterator[bytes]:
-        """Yield the frames to send. Runs in the call's own thread, until the stream is closed or the client is done."""
-        while not self.finished and (asked := self._outbox.get()) is not None:
-            request, frame, answer = asked
-            reply = None
-            if not answer.cancelled():
-                yield frame
-                try:
-                    reply = self._read_reply(request, incoming)
-                except EOFError:
-                    return
-            with self._lock:
-                self._owed.discard(answer)
-                self._closed |= self.finished
+    def converse(self, incoming: Iterator[bytes]) -> Iterator[Message | bytes]:
+        """Yield what to send. Runs in the call's own thread, until the stream is closed or the client is done."""
+        while not self.finished and (exchange := self._outbox.get()) is not None:
             try:
-                answer.set_result(reply)
-            except InvalidStateError:
-                if reply is not None:
-                    log.warning("Dropped a reply from %s: it came too late.", self.name)
+                yield from self._exchange(exchange, incoming)
+            except EOFError:
+                return
+            del exchange  # or its reply would stay in memory until the next request
 
-    def _read_reply(self, request: Message | None, incoming: Iterator[bytes]) -> Message | None:
-        """With no `request`, a ping went out."""
-        for _, frame in zip(range(_MAX_STRAYS), incoming, strict=False):
-            if frame == wire.PING:
-                return None
-            if frame == wire.LAST:
-                self.finished = True
-                continue
-            try:
-                message = message_from_bytes(frame)
-            except ValueError:
-                log.warning("Dropped a reply from %s: it can't be decoded.", self.name)
-                return None
-            if request is not None and message.metadata.reply_to_message_id == request.metadata.message_id:
-                return as_reply(message, request)
-            log.warning("Dropped a reply from %s: it is a duplicate, or wasn't asked for.", self.name)
-        raise EOFError
+    def _exchange(self, exchange: _Exchange, incoming: Iterator[bytes]) -> Iterator[Message | bytes]:
+        request, room, answer = exchange.request, exchange.room, exchange.answer
+        reply = None
+        if not answer.cancelled():
+            room.take(answer, 0 if request is None else wire.size_of(request))
+            yield wire.PING if request is None else request
+            room.free(answer)
+            for _, frame in zip(range(_MAX_STRAYS), incoming, strict=False):
+                if (size := wire.announced_size(frame)) is not None:
+                    room.take(answer, size)
+                    yield wire.GO
+                elif frame == wire.LAST:
+                    self.finished = True
+                elif not self._is_stray(reply := None if frame == wire.PING else self._decoded(frame), request):
+                    break
+            else:
+                raise EOFError
+        with self._lock:
+            self._owed.discard(answer)
+            self._closed |= self.finished
+        try:
+            answer.set_result(None if reply is None or request is None else as_reply(reply, request))
+        except InvalidStateError:
+            if reply is not None:
+                log.warning("Dropped a reply from %s: it came too late.", self.name)
+
+    def _decoded(self, frame: bytes) -> Message | None:
+        try:
+            return message_from_bytes(frame)
+        except ValueError:
+            log.warning("Dropped a reply from %s: it can't be decoded.", self.name)
+            return None
+
+    def _is_stray(self, reply: Message | None, request: Message | None) -> bool:
+        if reply is None or (request and reply.metadata.reply_to_message_id == request.metadata.message_id):
+            return False
+        log.warning("Dropped a reply from %s: it is a duplicate, or wasn't asked for.", self.name)
+        return True

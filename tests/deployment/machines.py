@@ -95,7 +95,7 @@ def follow(folder):
             with (folder / "hub/catalogue.txt").open("a") as catalogue:
                 catalogue.write("a-new-item\n")
         terminals = [Terminal(folder, host, block, number) for host in PLACES[block.partition("\n")[0]]]
-        if "fedsocial server" in block:
+        if "fedsocial server --kit" in block:
             server = terminals.pop()
             server.await_words("Listening")
         elif "--out january" in block:

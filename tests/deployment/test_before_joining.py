@@ -4,13 +4,14 @@ import shutil
 
 import pytest
 
+from fedsocial_client.privacy.ledger import Ledger
 from fedsocial_common.errors import InputError
 from fedsocial_common.kits import renew
 from fedsocial_common.settings.base import flag
 from fedsocial_common.settings.deployment import Limits
 from fedsocial_common.settings.training import Training
 from tests.deployment.outcomes import contents, finish, refusal
-from tests.harness.lab import until
+from tests.harness.lab import Lab, until
 
 
 @pytest.mark.parametrize(
@@ -37,7 +38,8 @@ def test_check_tries_everything_and_neither_joins_nor_writes(lab):
     server.await_words("Listening")
     finish(check := lab.client("client-1", "--check", out=None), lab.client("client-1", "--check"))
     assert lab.kit("server").roster.fingerprint in check.said
-    assert "rows of 50 users" in check.said
+    assert "Rows: 100.0% will count" in check.said
+    assert "50 of 50 users can take part" in check.said
     assert contents(lab.sites / "client-1") == before
     assert "connected" not in server.said
 
@@ -65,14 +67,14 @@ def test_a_server_that_lies_about_the_scale_keeps_nobody_away(lab):
     for name, client in zip(lab.names, clients, strict=True):
         assert "ratings.csv, line " in refusal(client, 2)
         assert (lab.sites / name / "run" / "models.safetensors").exists()
-        assert "off the run's scale of 1 to 4, and are left out" in client.said
+        assert "for rows that are spelt or scaled otherwise" in client.said
 
 
 def test_only_their_owner_can_open_kits_and_run_folders(lab):
     finish(lab.server("--rounds", 1), *lab.clients())
     for name in ("server", *lab.names):
-        for folder in (lab.folder / "kits" / name, lab.sites / name / "run"):
-            paths = [folder, *(path for path in folder.iterdir() if path.stat().st_size)]
+        for folder in (lab.sites / name / "kit", lab.sites / name / "run"):
+            paths = [folder, *(path for path in folder.rglob("*") if path.stat().st_size)]
             assert [path for path in paths if path.stat().st_mode & 0o077] == []
 
 
@@ -85,7 +87,7 @@ def test_a_label_off_the_list_and_files_for_another_task(lab):
     data = [lab.data / "labels", "--features", lab.data / "features", "--server", lab.dial]
     client = ["client", *data, "--kit", lab.kit("client-1").folder]
     assert "line 3: the label 'maybe'" in refusal(lab.command(*client, "--check"), 2)
-    lab.command(*client, "--out", lab.folder / "run").await_words("such as 'maybe', that isn't in the run's list")
+    lab.command(*client, "--out", lab.folder / "run").await_words("1 of 2 users can take part")
     server.await_words("client-1 connected")
     assert "task is classification" in refusal(lab.client("client-2"), 2)
 
@@ -99,6 +101,14 @@ def test_an_absent_server_and_a_strangers_certificate(lab):
     assert "isn't in the server's roster" in refusal(lab.client("client-1"), 1)
 
 
+def test_a_client_whose_colluders_need_more_keyholders_is_told_the_fix(tmp_path):
+    with Lab(tmp_path, clients=10) as lab:
+        lab.server().await_words("Listening")
+        finish(lab.client("client-1", "--check", "--colluders", 3))
+        said = refusal(lab.client("client-1", "--check", "--colluders", 4), 1)
+    assert "needs 9 keyholders, and the roster has 8" in said and "--keyholders" in said
+
+
 def test_a_kit_in_use_or_copied_is_refused_and_the_first_carries_on(lab, tmp_path):
     server, first = lab.server("--rounds", 2), lab.client("client-1")
     server.await_words("client-1 connected")
@@ -107,7 +117,7 @@ def test_a_kit_in_use_or_copied_is_refused_and_the_first_carries_on(lab, tmp_pat
     assert "Another process is using" in refusal(lab.server(out="second"), 2)
     copy = shutil.copytree(lab.kit("client-1").folder, tmp_path / "copy")
     assert "with a copy of the kit" in refusal(lab.client("client-1", "--kit", copy, out="second"), 2)
-    assert not (copy / "ledger.json").exists()
+    assert Ledger.open(copy).spent == 0
     finish(server, first, *map(lab.client, lab.names[1:]))
     assert first.said.count("Connected") == 1
     assert {point["clients"] for point in lab.summary("server")["history"]} == {3}
@@ -123,6 +133,9 @@ def test_options_that_cannot_work_leave_the_folder_free(lab):
     assert "--quorum 4" in refusal(lab.server("--quorum", 4), 2)
     assert "kit of the client" in refusal(lab.server("--kit", lab.kit("client-1").folder), 2)
     assert "simulations only" in refusal(lab.server("--privacy", "paper"), 2)
+    assert "at most 10,000" in refusal(lab.server("--rounds", 10_001), 2)
+    assert "power of two, such as 1024" in refusal(lab.client("client-1", "--size-class", 1000), 2)
+    assert "too small for DATA" in refusal(lab.client("client-1", "--size-class", 16), 2)
     assert "Give --out" in refusal(lab.client("client-1", out=None), 2)
     assert contents(lab.sites / "server" / "run") == {}
 

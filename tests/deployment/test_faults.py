@@ -21,7 +21,8 @@ from fedsocial_common.protocol.messages import Request, Upload
 from fedsocial_common.tasks.registry import task_for
 from tests.deployment.outcomes import finish, refusal
 from tests.harness.lab import until
-from tests.harness.wiretap import MALFORMED, Wiretap, Witness, opened, twice
+from tests.harness.wiretap import MALFORMED, Wiretap, opened, twice
+from tests.harness.witness import Witness
 
 ROUNDS = 6
 EXACT = ("--privacy", "secure", "--rounds", ROUNDS)
@@ -84,7 +85,7 @@ def test_bad_uploads_are_rejected_by_name_and_leave_the_model_untouched(lab):
     waiting, seen = [twice, *MALFORMED.values()], []
 
     def spoil(name, frame):
-        if name != "client-2" or not opened(frame, Upload):
+        if name != "client-2" or not (found := opened(frame, Upload)) or found[0].attempt == 1:
             return [frame]
         seen.append(frame)
         return waiting.pop(0)(frame) if waiting and len(seen) % 2 else [frame]
@@ -106,7 +107,7 @@ def test_a_client_that_spoils_every_round_is_left_out_and_still_gets_the_model(l
     with Wiretap(lab, up=spoil):
         finish(lab.server("--rounds", 30), *lab.clients())
     summary = lab.summary("server")
-    assert summary["rounds"] >= 28
+    assert (summary["rounds"], summary["privacy"]["plan"]["reserve"]) == (30, pytest.approx(0.02))
     assert {point["clients"] for point in summary["history"]} == {2}
 
 
@@ -164,7 +165,7 @@ def test_with_too_few_clients_the_server_stops_with_a_checkpoint_and_the_ledgers
         for party in server, *clients[1:]:
             party.start()
         finish(server, *clients)
-    assert "Resuming after 5 finished releases" in server.said
+    assert "Resuming after 5 finished steps" in server.said
     assert witness.violations == []
     assert lab.summary("server")["privacy"]["rho"] >= max(map(lab.spent, lab.names)) - 1e-12
 
@@ -179,6 +180,8 @@ def test_the_witness_notices_a_lost_round_and_a_forgotten_ledger(lab):
                 party.kill()
         for file in [*lab.sites.glob("server/run/checkpoint-*"), *lab.sites.glob("*/kit/ledger.json")]:
             file.unlink()
+        for name in lab.names:
+            (lab.kit(name).folder / "kit.json").write_text('{"format": 2}')
         for party in server, *clients:
             party.start()
         until(lambda: any("ledger is below" in violation for violation in witness.violations))
@@ -188,7 +191,7 @@ def test_the_witness_notices_a_lost_round_and_a_forgotten_ledger(lab):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("mode", "report"),
-    [(["--faults", 18], " 0 violations"), (["--rounds", 300], "MiB"), (["--clients", 12], "at least 12 in each")],
+    [(["--faults", 24], " 0 violations"), (["--rounds", 300], "MiB")],
 )
 def test_the_benchmark_in_small(mode, report):
     trial = [*UNSHARE, "mount", "-t", "tmpfs", "disk", "/tmp"]

@@ -3,18 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import fedsocial
 from fedsocial.experiments.modes import simulate_into
 from fedsocial.simulation.federation import federate, simulated_sites
-from fedsocial_client.privacy.ledger import Ledger
+from fedsocial_client.data.outcome import read_outcomes
 from fedsocial_common.data.ids import as_names
 from fedsocial_common.errors import InputError
 from fedsocial_common.privacy.accounting import rho_of
 from fedsocial_common.run_spec import RunSpec
-from fedsocial_common.settings.deployment import Limits
 from fedsocial_common.settings.training import Training
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
-from fedsocial_common.tasks.plan import budget_of
 from fedsocial_common.tasks.pooling import pool
 from fedsocial_common.tasks.registry import task_for
 from fedsocial_common.tasks.warm_start import keep_vectors, start_from
@@ -122,28 +121,39 @@ def test_under_noise_a_chain_of_runs_knows_the_counts_and_biases_better_than_one
         assert np.std(chained[name] - truth[name]) < 0.9 * np.std(single[name] - truth[name])
 
 
-def test_the_options_that_kit_show_offers_fit_into_what_is_left():
-    ledger, limits = Ledger(), Limits()
-    ledger.charge("first", 1, "counts", 0.1)
-    offers = [line.split() for line in ledger.describe(limits).splitlines() if "--runs" in line]
-    assert len(offers) == 4
-    for *_, epsilon, _, runs in offers:
-        planned = int(runs) * budget_of(Training(epsilon=epsilon, runs=runs))
-        assert 0.99 < planned / (rho_of(epsilon=4, delta=1e-5) - 0.1) <= 1
-
-
-def test_real_clients_take_part_in_the_planned_runs_and_refuse_one_more(lab):
+def test_real_clients_take_part_in_the_planned_runs_and_after_those_with_their_new_users(lab):
     options, first = ("--runs", 2, "--rounds", 2), lab.sites / "server" / "run"
     finish(lab.server(*options), *lab.clients())
     half = lab.spent("client-1")
     with (lab.data / "catalogue.txt").open("a") as catalogue:
         catalogue.write("a-new-item\n")
-    finish(lab.server(*options, "--start-from", first, out="second"), *lab.clients(out="second"))
+    finish(lab.server(*options, "--start-from", first, "--min-rows", 1, out="second"), *lab.clients(out="second"))
     assert lab.spent("client-1") == pytest.approx(2 * half) == 0.98 * rho_of(epsilon=4, delta=1e-5)
     assert lab.shared("client-1", "second")["count_noise"] < 0.9 * lab.shared("server")["count_noise"]
-    lab.server(*options, out="third")
-    said = refusal(lab.client("client-1", out="third"), 1)
-    for words in "so far ε = 3.95 is spent", "--max-epsilon 5.", "--epsilon 0.4", "fedsocial update":
-        assert words in said
-    finish(again := lab.client("client-1", "--max-epsilon", 1))
+
+    with (lab.data / "client-1/ratings.csv").open("a") as ratings:
+        ratings.writelines(
+            f"{user},item-0{item + 1},4\n" for user, rows in (("keen", 5), ("shy", 4)) for item in range(rows)
+        )
+    server = lab.server(*options, "--start-from", first, out="third")
+    server.await_words("Listening")
+    finish(check := lab.client("client-1", "--check", out=None))
+    finish(server, *(clients := lab.clients(out="third")))
+    assert "1 of 52 users can take part" in check.said and "1 of 52 users can take part" in clients[0].said
+    assert "0 of 50 users can take part" in clients[1].said
+    left_out = read_outcomes(lab.sites / "client-1/third/shared.safetensors")[0]["client-1"].left_out
+    assert "shy" in left_out and "keen" not in left_out and len(left_out) == 51
+    finish(again := lab.client("client-1", "--max-epsilon", 1, out="third"))
     assert "already holds this finished run" in again.said
+
+
+def test_a_deployed_server_does_not_start_from_a_simulation_whose_noise_may_be_known(lab, tmp_path):
+    def simulated(name, **given):
+        return fedsocial.simulate(
+            lab.data / "client-1/ratings.csv", clients=1, rounds=1, out=tmp_path / name, **given
+        ).folder
+
+    seeded = simulated("seeded", seed=1)
+    assert "with --seed" in refusal(lab.server("--start-from", seeded), 2)
+    assert "may have had a --seed" in refusal(lab.server("--start-from", simulated("chained", start_from=seeded)), 2)
+    lab.server("--start-from", simulated("unseeded")).await_words("Listening")

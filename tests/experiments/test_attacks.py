@@ -122,7 +122,8 @@ def test_the_record_is_of_masked_uploads_and_sums_to_what_the_clients_added(monk
     monkeypatch.setattr(LocalGrid, "_deliver", tapped)
     task, parts = offered_task(made.spec), divide(made.whole, made.simulation, 0)
     sums = record(task, parts)
-    assert len(uploads) == 3 * len(sums) and np.mean(np.concatenate(uploads) >> np.uint64(60)) == pytest.approx(
+    # Three uploads and three openings for each step and for the probe.
+    assert len(uploads) == 6 * (len(sums) + 1) and np.mean(np.concatenate(uploads) >> np.uint64(60)) == pytest.approx(
         7.5, 0.1
     )
     for each in first_of(sums).values():

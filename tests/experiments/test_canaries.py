@@ -62,23 +62,41 @@ def test_a_quarter_of_the_noise_is_caught(run, monkeypatch):
 
 def test_noise_that_makes_no_allowance_for_a_colluder_is_caught(run, monkeypatch):
     share_of = noise.share_of
-    monkeypatch.setattr(noise, "share_of", lambda whole, group, colluders: share_of(whole, group=group, colluders=0))
+    monkeypatch.setattr(noise, "share_of", lambda whole, fewest, colluders: share_of(whole, fewest=fewest, colluders=0))
     assert refuted(run)
 
 
 def test_the_same_noise_in_two_rounds_is_caught(run, monkeypatch):
-    generator, last = noise.generator, run[1][-1].attempt
-    monkeypatch.setattr(noise, "generator", lambda seed: generator((*seed[:-1], min(seed[-1], last - 1))))
+    generator, last = noise.generator, len(run[1])
+    monkeypatch.setattr(noise, "generator", lambda seed: generator((*seed[:-1], seed[-1] - (seed[-1] == last))))
     assert refuted(run)
 
 
 def test_a_release_left_off_the_ledger_is_caught(run, monkeypatch):
     charge = Ledger.charge
 
-    def forgetful(ledger, name, attempt, purpose, rho):
-        charge(ledger, name, attempt, purpose, 0 if purpose == "counts" else rho)
+    def forgetful(ledger, name, attempt, digest, keyholders, purpose, rho):
+        charge(ledger, name, attempt, digest, keyholders, purpose, 0 if purpose == run[1][0].purpose else rho)
 
     monkeypatch.setattr(Ledger, "charge", forgetful)
+    assert refuted(run)
+
+
+def test_a_ledger_that_forgets_a_deleted_user_is_caught(run, monkeypatch):
+    join = Ledger.join
+
+    def tidy(ledger, spec, candidates, limit):
+        here = ledger.lists.hashes(candidates)
+        for earlier in ledger.runs:
+            ledger.lists.write(earlier, np.intersect1d(ledger.lists.read(earlier), here))
+        return join(ledger, spec, candidates, limit=limit)
+
+    monkeypatch.setattr(Ledger, "join", tidy)
+    assert refuted(run)
+
+
+def test_a_ledger_that_admits_users_past_their_limit_is_caught(run, monkeypatch):
+    monkeypatch.setattr(Ledger, "can_afford", lambda ledger, spec, hashes, limit: np.ones(len(hashes), bool))
     assert refuted(run)
 
 

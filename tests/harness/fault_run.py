@@ -11,11 +11,12 @@ import numpy as np
 
 from fedsocial_common.store import storage
 from tests.harness.lab import until
-from tests.harness.wiretap import MALFORMED, Witness, twice
+from tests.harness.wiretap import MALFORMED, twice
+from tests.harness.witness import Witness
 
-ROUNDS, ROUND_TIMEOUT = 40, 1.0
-# After these the same command can't help, and the message says what can.
-_DEAD_ENDS = ("Both checkpoints", "used up the run's budget")
+ROUNDS, ROUND_TIMEOUT = 8, 1.5
+# After this the same command can't help, and the message says what can.
+_DEAD_ENDS = ("Both checkpoints",)
 
 
 class FaultRun:
@@ -26,13 +27,14 @@ class FaultRun:
         self.server = lab.server("--rounds", ROUNDS, "--round-timeout", ROUND_TIMEOUT, "--linger", 1)
         self.clients = lab.clients()
         self.parties, self.violations, self.dead_end = [self.server, *self.clients], self.witness.violations, None
+        self.least_bought = 1.0  # of what a client was charged, the share that went into sums with its upload
         self._causes = {party: set() for party in self.parties}
 
     def await_moment(self):
         """A random number of frames or a random time, whichever is first. False if the run is over by then."""
-        frames, deadline = self.witness.frames + self.random.randrange(60), time.monotonic() + self.random.uniform(0, 2)
-        until(lambda: self.tend() or self.witness.frames >= frames or time.monotonic() > deadline)
-        time.sleep(self.random.uniform(0, 0.02))
+        frames = self.witness.frames + self.random.randrange(25 * len(self.clients))
+        deadline = time.monotonic() + self.random.uniform(0, 3)
+        until(lambda: self.tend() or self.witness.frames >= frames or time.monotonic() > deadline, pause=0.001)
         return not self.tend()
 
     def tend(self):
@@ -48,19 +50,27 @@ class FaultRun:
 
     def finalise(self):
         try:
-            until(self.tend)
+            until(self.tend, 300)
         except TimeoutError:
             self.violations.append("the run is stuck:\n" + "\n".join(party.said[-600:] for party in self.parties))
             return
         if self.dead_end:
             return
-        summary, final = self.lab.summary("server"), self.lab.shared("server")
-        self._expect(self.server, summary["rounds"] == ROUNDS or summary["shortened"], "hid that rounds are missing")
-        self._expect(self.server, final["moments"][0] < 1e5, "summed masks that didn't cancel")
+        summary, final, witness = self.lab.summary("server"), self.lab.shared("server"), self.witness
+        self._expect(self.server, summary["rounds"] == ROUNDS and not summary["shortened"], "left out rounds")
+        self._expect(self.server, all(np.abs(array).max(initial=0) < 1e5 for array in final.values()), "used garbage")
+        self._expect(self.server, summary["clients_left_out"].keys() <= witness.garbling.keys(), "blamed a sound site")
+        used = sum(share for purpose, share in summary["privacy"]["plan"].items() if purpose not in ("lost", "reserve"))
+        self._expect(self.server, witness.garbled or used >= 0.98 - 1e-9, f"bought sums with only {used:.1%}")
         for client in self.clients:
-            shared = self.lab.shared(client.name)
+            shared, privacy = self.lab.shared(client.name), self.lab.summary(client.name)["privacy"]
             self._expect(client, all(np.array_equal(shared[key], final[key]) for key in final), "has another model")
-            self._expect(client, self.lab.summary(client.name)["privacy"]["epsilon"] <= 4, "passed its limit")
+            self._expect(client, privacy["epsilon"] <= 4, "passed its limit")
+            if not witness.garbled and witness.in_every_sum(client.name):
+                bought = witness.bought(client.name) / privacy["rho"]
+                self.least_bought = min(self.least_bought, bought)
+                self._expect(client, bought >= 0.99, f"bought sums with only {bought:.1%} of its charges")
+                self._expect(client, "lost" not in privacy["plan"], "reports a loss")
 
     def kill_server(self):
         return self._signal(self.server, signal.SIGKILL)
@@ -97,7 +107,6 @@ class FaultRun:
         if not self.kill_server() or not (files := sorted(self.lab.sites.glob("server/run/checkpoint-*"))):
             return False
         file = self.random.choice(files)
-        self.witness.may_step_back |= _saves(file) == max(map(_saves, files))
         os.truncate(file, self.random.randrange(max(file.stat().st_size, 1)))
         return True
 
@@ -107,8 +116,32 @@ class FaultRun:
     def malformed_upload(self):
         return self._spoil(self.random.choice(list(MALFORMED.values())))
 
-    def _spoil(self, how):
-        name, spoil = self.random.choice(self.lab.names), self.witness.spoil
+    def flap(self):
+        """A site whose connection breaks at each of its next few uploads."""
+        name = self.random.choice(self.lab.names)
+
+        def cut(frame):
+            self.tap.cut(name)
+            return []
+
+        return sum(self._spoil(cut, name) for _ in range(4)) > 0
+
+    def slow_down(self):
+        name = self.random.choice(self.lab.names)
+        seconds = self.random.uniform(0.3, 2) * ROUND_TIMEOUT
+        return sum(self._spoil(lambda frame: time.sleep(seconds) or [frame], name) for _ in range(2)) > 0
+
+    def garble(self):
+        """One site of the run sends random words from now on, in one of three ways."""
+        if self.witness.garbling:
+            return False
+        self.witness.garbling[self.random.choice(self.lab.names)] = self.random.choice(["uploads", "releases", "all"])
+        with suppress(TimeoutError):
+            until(lambda: self.tend() or self.witness.garbled, 5)
+        return self.witness.garbled
+
+    def _spoil(self, how, name=None):
+        name, spoil = name or self.random.choice(self.lab.names), self.witness.spoil
         spoil[name] = how
         with suppress(TimeoutError):
             until(lambda: self.tend() or name not in spoil, 3)
@@ -125,8 +158,6 @@ class FaultRun:
         said, causes = party.said, self._causes[party]
         last = said.strip().rpartition("\n")[2]
         self._expect(party, "Traceback" not in said, "printed a traceback")
-        if rounds := re.findall(r"^Round (\d+) of", said, re.MULTILINE):
-            self.witness.server_reported(int(rounds[-1]))
         if "Both checkpoints" in last:
             files = self.lab.sites.glob("server/run/checkpoint-*")
             self._expect(party, max(map(_saves, files)) < 0, "refused a checkpoint that is whole")
@@ -180,4 +211,7 @@ FAULTS = {
     "truncated checkpoint": FaultRun.truncate_checkpoint,
     "duplicate upload": FaultRun.duplicate_upload,
     "malformed upload": FaultRun.malformed_upload,
+    "flapping site": FaultRun.flap,
+    "slow site": FaultRun.slow_down,
+    "site that sends garbage": FaultRun.garble,
 }

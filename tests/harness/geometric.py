@@ -6,8 +6,8 @@ from torch import nn
 from torch.nn import functional
 from torch_geometric.nn import GATConv
 
-from fedsocial_client.classifier import choose
-from fedsocial_client.data.graph import Friendships
+from fedsocial_client.data.rows import Friendships
+from fedsocial_client.inference.classifier import choose
 
 
 class Gat(nn.Module):

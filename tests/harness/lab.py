@@ -5,6 +5,7 @@ Each process runs the `fedsocial` command. It is forked from one that has done t
 
 import multiprocessing
 import os
+import shutil
 import socket
 import sys
 import time
@@ -20,7 +21,13 @@ from fedsocial_common.store import storage
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    [__name__, "fedsocial.runtimes.deployment", "fedsocial_client.contributions.rating", "duckdb"]
+    [
+        __name__,
+        "fedsocial.runtimes.deployment",
+        "fedsocial.runtimes.server_process",
+        "fedsocial_client.contributions.rating",
+        "duckdb",
+    ]
 )
 
 
@@ -93,9 +100,8 @@ class Lab:
         write_split(whole, Simulation(clients=clients), 0, self.data)
         provision(["127.0.0.1"], self.names, folder / "kits")
         for kit in (folder / "kits").iterdir():
-            (self.sites / kit.name / "kit").mkdir(parents=True)
-            for file in kit.iterdir():
-                (self.sites / kit.name / "kit" / file.name).write_bytes(file.read_bytes())
+            (self.sites / kit.name).mkdir(parents=True, exist_ok=True)
+            shutil.move(kit, self.sites / kit.name / "kit")
         # Bound but not listening, this keeps the port from other programs while the server is down.
         self._place = socket.socket()
         self._place.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -116,7 +122,8 @@ class Lab:
         return self._parties[-1]
 
     def server(self, *options, out="run"):
-        public = ["--catalogue", self.data / "catalogue.txt", "--scale", *self.scale, "--listen", self.listen]
+        public = ["--catalogue", self.data / "catalogue.txt", "--listen", self.listen]
+        public += ["--scale", *self.scale] if self.scale else []
         return self.command("server", *public, *self._folders("server", out), "--verbose", *options, name="server")
 
     def client(self, name, *options, out="run"):
@@ -130,7 +137,10 @@ class Lab:
         return Kit.open(self.sites / name / "kit")
 
     def spent(self, name):
-        return Ledger.open(self.sites / name / "kit").spent
+        return self.ledger(name).spent
+
+    def ledger(self, name):
+        return Ledger.open(self.sites / name / "kit")
 
     def summary(self, name, out="run"):
         return storage.read_json(self.sites / name / out / "summary.json")

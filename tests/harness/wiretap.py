@@ -1,9 +1,7 @@
 """Stands between a lab's clients and its server, with their kits, so that it can read, change and cut what passes."""
 
-import json
-import math
-import threading
-from collections import Counter, defaultdict
+import os
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -13,9 +11,7 @@ import numpy as np
 
 from fedsocial_common.protocol import messages, wire
 from fedsocial_common.protocol.flower import message_from_bytes, message_to_bytes
-from fedsocial_common.protocol.messages import Request, Upload
-
-LIMIT = 0.3732  # the ρ of ε = 4 at δ = 1e-5, rounded up
+from fedsocial_common.protocol.messages import Opened, Upload
 
 
 class Wiretap:
@@ -29,7 +25,7 @@ class Wiretap:
             for method in (wire.JOIN, wire.PROBE)
         }
         self._server = grpc.server(
-            ThreadPoolExecutor(32), [grpc.method_handlers_generic_handler(wire.SERVICE, methods)]
+            ThreadPoolExecutor(64), [grpc.method_handlers_generic_handler(wire.SERVICE, methods)]
         )
         server, roots = lab.kit("server"), b"".join(kit.party.pem for kit in self._kits.values())
         credentials = grpc.ssl_server_credentials([(server.key_pem, server.party.pem)], roots, True)
@@ -89,8 +85,14 @@ def with_content(frame, content):
 
 
 def _changed(frame, attempt=0, words=lambda words: words):
-    header, arrays = opened(frame, Upload)
-    return [with_content(frame, Upload(attempt=header.attempt + attempt).pack({"words": words(arrays["words"])}))]
+    header, arrays = opened(frame, Upload) or opened(frame, Opened)
+    content = type(header)(attempt=header.attempt + attempt).pack({"words": words(arrays["words"])})
+    return [with_content(frame, content)]
+
+
+def garbage(frame):
+    """An upload or an opening with random words."""
+    return _changed(frame, words=lambda words: np.frombuffer(os.urandom(words.nbytes), np.uint64))
 
 
 MALFORMED = {
@@ -105,76 +107,3 @@ MALFORMED = {
 
 def twice(frame):
     return [frame, frame]
-
-
-class Witness:
-    """Holds a private run to its invariants, from the wiretap's frames and the ledgers' files."""
-
-    def __init__(self, lab, tap):
-        self.violations, self.frames, self.uploads = [], 0, 0
-        self.spoil = {}  # what to do to a client's next upload
-        self.may_step_back = False  # the newest checkpoint was damaged
-        self._lab, self._lock = lab, threading.Lock()
-        self._requests, self._parameters, self._purposes, self._masks = {}, {}, [], set()
-        self._asked, self._answered, self._sent = Counter(), Counter(), Counter()
-        self._finished, self._spoilt = 0, None
-        tap.up, tap.down = self.up, self.down
-
-    def down(self, name, frame):
-        with self._lock:
-            self.frames += 1
-            if found := opened(frame, Request):
-                request, arrays = found
-                if request.attempt not in self._requests:
-                    self._note_attempt(request, {key: array.tobytes() for key, array in arrays.items()})
-                self._hold(request.attempt > self._asked[name], f"{name} was asked for attempt {request.attempt} again")
-                self._hold(self._requests[request.attempt] == request, f"attempt {request.attempt} has two meanings")
-                self._asked[name] = request.attempt
-        return [frame]
-
-    def up(self, name, frame):
-        with self._lock:
-            self.frames += 1
-            if not (found := opened(frame, Upload)):
-                return [frame]
-            attempt, words = found[0].attempt, found[1]["words"]
-            self.uploads += 1
-            self._hold(attempt > self._answered[name], f"{name} answered attempt {attempt} again")
-            self._answered[name] = attempt
-            # A sum is far below 2**44, so the top bits of a word are its mask's.
-            mask = (words[:3] >> 44).tobytes()
-            self._hold(mask not in self._masks, f"{name} used a mask again, or none")
-            self._masks.add(mask)
-            self._sent[name] += 1 / (2 * self._requests[attempt].noise ** 2)
-            self.check_ledger(name)
-            spoil = self.spoil.pop(name, None)
-            if spoil in MALFORMED.values():
-                self._spoilt = attempt
-            return spoil(frame) if spoil else [frame]
-
-    def check_ledger(self, name):
-        runs = json.loads((self._lab.sites / name / "kit" / "ledger.json").read_text())["runs"]
-        charged = math.fsum(rho for run in runs.values() for rho in run["rho"].values())
-        self._hold(charged >= self._sent[name] - 1e-12, f"{name}'s ledger is below what it sent")
-        self._hold(charged <= LIMIT, f"{name}'s ledger is above its limit")
-
-    def server_reported(self, gradient_rounds):
-        with self._lock:
-            self._finished = max(self._finished, len(self._purposes) - 1 + gradient_rounds)
-
-    def _note_attempt(self, request, parameters):
-        """A request shows that every release before it is finished. Each statistic has one release."""
-        if request.purpose not in self._purposes:
-            self._purposes.append(request.purpose)
-        place, last = self._purposes.index(request.purpose) + request.round, max(self._requests, default=0)
-        self._hold(request.attempt > last, f"attempt {request.attempt} came after {last}")
-        self._hold(place >= self._finished - self.may_step_back, f"release {place + 1} was finished, and is lost")
-        if last == self._spoilt:
-            self._hold(place <= self._finished, f"a malformed upload was counted in attempt {last}")
-        self._parameters = {at: earlier for at, earlier in self._parameters.items() if at <= place}
-        self._hold(self._parameters.setdefault(place, parameters) == parameters, "a failed attempt changed the model")
-        self._requests[request.attempt], self._finished, self.may_step_back = request, place, False
-
-    def _hold(self, holds, violation):
-        if not holds:
-            self.violations.append(violation)

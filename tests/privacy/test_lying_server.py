@@ -38,18 +38,20 @@ def assert_alike(task, shared, client_data):
     sites, digest = simulated_sites(task, parts, shares_with_friends=True), task.spec.digest
     asked = [(messages.JOIN, messages.invitation(task.spec.text))]
     for attempt, stage in enumerate(task.plan(task.initial()), 1):
-        fields = {"attempt": attempt, "purpose": stage.purpose, "round": 2**70, "group": tuple(parts)}
-        told = {name: shared[name] for name in task.inputs(stage.purpose)}
-        asked.append((messages.TRAIN, Request(spec=digest, colluders=1, noise=50, **fields).pack(told)))
+        told = messages.record_of({name: shared[name] for name in task.inputs(stage.purpose)})
+        fields = {"run": task.spec.run, "spec": digest, "attempt": attempt, "purpose": stage.purpose, "round": 2**70}
+        fields |= {"parameters": messages.fingerprint(told), "size": task.layout(stage.purpose, shared).size}
+        request = Request(colluders=1, noise=50, keyholders=tuple(parts), fewest=2, **fields)
+        asked.append((messages.TRAIN, request.pack(told)))
     final = {name: np.nan_to_num(array) for name, array in task.final(shared).items()}
-    finish = Finish(spec=digest, groups={"biases": tuple(parts)}, rounds=1, plan={}).pack(final)
+    finish = Finish(spec=digest, rounds=1, participation={}, bought={}).pack(final)
     asked += [(kind, finish) for kind in (messages.OFFER_LINKS, messages.OFFER_VECTORS, messages.FINISH)]
     for kind, content in asked:
         answers = [seen(answer(site, Message(content, 1, kind))) for site in sites.values()]
         assert all(each == answers[0] for each in answers), (kind, [site.failure for site in sites.values()])
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, 0.0])
+@pytest.mark.parametrize("value", [np.nan, 3e38, 0.0])
 @pytest.mark.parametrize("listed", [0, 1, 100])
 @pytest.mark.parametrize(("task", "model"), [("rating", "fesog"), ("ranking", "geniepath")])
 def test_no_parameters_tell_apart_clients_with_different_items(task, model, listed, value):
@@ -70,7 +72,7 @@ def test_no_parameters_tell_apart_clients_with_different_items(task, model, list
     assert_alike(task, shared, [replace(WHOLE, rows=each, links=Links.none()) for each in kinds])
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, 0.0])
+@pytest.mark.parametrize("value", [np.nan, 3e38, 0.0])
 def test_no_parameters_tell_apart_clients_with_different_labels(value):
     whole, _ = communities(users=40)
     task = task_for(scenario(whole, task="classification", scale=None).spec)

@@ -7,13 +7,13 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy import stats
+from scipy import integrate, stats
 
 from fedsocial_common.privacy import noise
 from fedsocial_common.privacy.accounting import cost_of, epsilon_of, noise_for, rho_of
-from fedsocial_common.privacy.clipping import UNIT, Contributions, Layout, bounded_sum
+from fedsocial_common.privacy.clipping import MAX_USERS, UNIT, Contributions, Layout, bounded_sum
 from fedsocial_common.privacy.masks import Keyring
-from fedsocial_common.privacy.release import Total, release
+from fedsocial_common.privacy.release import Total, is_possible, release
 
 NAMES = ["a", "b", "c", "d"]
 
@@ -37,7 +37,22 @@ def test_small_noise_has_the_discrete_gaussians_probabilities(deviation):
     assert stats.chisquare(seen, chances * seen.sum() / chances.sum()).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("asked", [5.0, 1e3, 1e6, 3e8, 1e9])
+@pytest.mark.parametrize("deviation", [4.0, 8.0, 16.0])
+def test_a_rounded_gaussian_nears_the_discrete_one_as_the_fourth_power_of_its_width(deviation):
+    """So from `_ROUNDING_IS_EXACT` up, the difference is below double precision ten deviations out."""
+    narrower, value = stats.norm(0, (deviation**2 - 1 / 12) ** 0.5), 10 * deviation
+    rounded = integrate.quad(narrower.pdf, value - 0.5, value + 0.5, epsabs=0, epsrel=1e-12)[0]
+    bound = 10**4 / 2880
+    assert abs(rounded / stats.norm(0, deviation).pdf(value) - 1) < bound / deviation**4
+    assert bound / noise._ROUNDING_IS_EXACT**4 < 2**-53
+
+
+def test_both_ways_of_drawing_give_the_same_probabilities():
+    draws = [way(40.0, 400_000, noise.generator((3,))) for way in (noise._by_rejection, noise._by_rounding)]
+    assert stats.chi2_contingency([np.bincount(np.clip(each, -120, 120) + 120) for each in draws]).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("asked", [0.001, 0.002, 5.0, 1e3, 1e6, 3e8, 1e9])
 def test_large_noise_is_normal_down_to_its_last_bits(asked):
     """Up to the most that a server may ask for, which costs next to nothing."""
     draws = noise.discrete_gaussian(asked * UNIT, 200_000, noise.generator((2,)))
@@ -47,9 +62,13 @@ def test_large_noise_is_normal_down_to_its_last_bits(asked):
 
 @pytest.mark.parametrize(("group", "colluders"), [(1, 1), (2, 1), (4, 1), (4, 2), (3, 5)])
 def test_the_clients_who_are_not_colluding_add_the_stated_variance(group, colluders):
-    layout, share = Layout(dense=50_000), noise.share_of(3.0 * UNIT, group=group, colluders=colluders)
+    layout, share = Layout(dense=50_000), noise.share_of(3.0 * UNIT, fewest=group, colluders=colluders)
     honest = range(max(group - colluders, 1))
-    words = sum(release([], layout, deviation=share, source=noise.generator((k,)), mask=None).words for k in honest)
+    sources = (noise.generator((number,)) for number in honest)
+    words = sum(
+        release([], layout, deviation=share, source=source, pads=np.zeros(layout.size, np.uint64)).words
+        for source in sources
+    )
     assert Total.of(words, layout, 3.0).dense.std() == pytest.approx(3.0, rel=0.015)
 
 
@@ -65,19 +84,42 @@ def test_unseeded_noise_comes_from_aes_with_the_whole_secret_key(monkeypatch):
     assert noise.generator().bit_generator.random_raw(200).tobytes() == aes.update(counters)
 
 
-def test_masks_cancel_only_when_all_were_told_the_same():
-    keyrings = Keyring.for_simulation(NAMES)
-    masks = [keyrings[name].mask(1000, NAMES, b"request") for name in NAMES]
-    assert not sum(masks).any()
-    assert sum(masks[1:]).all()
-    assert (sum(masks[1:]) + keyrings["a"].mask(1000, NAMES, b"another request")).all()
-    assert (sum(masks[1:]) + keyrings["a"].mask(1000, NAMES[:3], b"request")).all()
+@pytest.mark.parametrize("size", [0, 3, 40_000])
+def test_pads_cancel_only_when_all_were_told_the_same_and_all_of_k_open_for_s(size):
+    keyrings, keyholders = Keyring.for_simulation(NAMES), NAMES[:2]
+    uploads = [keyrings[name].upload_pads(keyholders, "request", size) for name in NAMES]
+
+    def openings(summed, digest="request"):
+        return [keyrings[name].opening_pads(summed, digest, size) for name in keyholders]
+
+    assert not (sum(uploads) - sum(openings(NAMES))).any()
+    assert not (sum(uploads[1:]) - sum(openings(NAMES[1:]))).any()
+    assert (sum(uploads) - sum(openings(NAMES[1:]))).all()
+    assert (sum(uploads) - openings(NAMES)[0]).all()
+    assert (sum(uploads) - sum(openings(NAMES, "another request"))).all()
+
+
+def test_a_pad_is_one_stream_of_aes_in_counter_mode_however_long_it_is():
+    keyring = Keyring.for_simulation(NAMES)["a"]
+    aes = Cipher(algorithms.AES(keyring.key("b", b'["pad", "a", "b", "request"]')), modes.ECB()).encryptor()
+    counters = b"".join(number.to_bytes(16) for number in range(20_001))
+    assert keyring.upload_pads(["b"], "request", 40_001).tobytes() == aes.update(counters)[:-8]
+
+
+def test_a_sum_is_possible_up_to_the_cap_on_users_and_random_words_are_not():
+    most = np.array([-1, 1]) * UNIT * MAX_USERS
+    assert is_possible(most.view(np.uint64), 0)
+    for word in [-(2**63), *(most * 1.001).astype(np.int64)]:
+        assert not is_possible(np.array([0, word]).view(np.uint64), 100)
+    assert not any(
+        is_possible(words, 100) for words in np.random.default_rng(0).integers(2**64, size=(999, 3), dtype=np.uint64)
+    )
 
 
 def test_one_masked_upload_looks_uniform():
-    mask = Keyring.for_simulation(NAMES)["b"].mask(20_000, NAMES, b"request")
+    pads = Keyring.for_simulation(NAMES)["b"].upload_pads(["b"], "request", 20_000)
     ones = Contributions.only_dense(np.ones((1, 20_000)))
-    words = release([ones], Layout(20_000), deviation=None, source=noise.generator(), mask=mask).words
+    words = release([ones], Layout(20_000), deviation=None, source=noise.generator(), pads=pads).words
     for column in words.view(np.uint8).reshape(-1, 8).T:
         assert stats.chisquare(np.bincount(column, minlength=256)).pvalue > 1e-9
 

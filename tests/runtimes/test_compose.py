@@ -25,12 +25,23 @@ class Stack:
 
     def __init__(self, engine):
         self.engine, self.project, self.token = engine, f"fedsocial-test-{secrets.token_hex(4)}", secrets.token_hex(16)
+        self.files_too = []
 
     def compose(self, *words):
-        command = ["docker", "compose", "--file", ROOT / "docker-compose.yml", "--project-name", self.project, *words]
+        command = [
+            "docker",
+            "compose",
+            "--file",
+            ROOT / "docker-compose.yml",
+            *self.files_too,
+            "--project-name",
+            self.project,
+            *words,
+        ]
         environment = os.environ | {"FEDSOCIAL_TOKEN": self.token, "FEDSOCIAL_PORT": "0"}
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1200, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
 
     def container(self, service):
         labels = [f"com.docker.compose.project={self.project}", f"com.docker.compose.service={service}"]
@@ -96,6 +107,29 @@ def test_the_stack_from_first_up_to_a_fresh_start(stack):
     assert stack.files("server")["kit/key.pem"] != first["server"]["kit/key.pem"]
 
 
+def test_twenty_clients_from_one_command(stack, tmp_path):
+    stack.compose("build")
+    override = stack.compose("run", "--rm", "--no-deps", "-T", "client-1", "demo", "--compose", "20")
+    (file := tmp_path / "docker-compose.override.yml").write_text(override)
+    stack.compose("down", "--volumes")
+    stack.files_too = ["--file", file]
+    stack.compose("up")
+    assert re.search(r"Round (\d+) of \1, with 20 clients", stack.log("server"))
+    for number in range(1, 21):
+        assert stack.container(f"client-{number}").attrs["State"]["ExitCode"] == 0, stack.log(f"client-{number}")
+
+
+@pytest.mark.parametrize("role", ["server", "client"])
+def test_the_build_commands_of_the_first_release_still_work(stack, role):
+    subprocess.run(
+        ["docker", "build", "-q", "-f", f"{role}/Dockerfile", "-t", stack.project, "."], cwd=ROOT, check=True
+    )
+    try:
+        assert "usage: fedsocial" in stack.engine.containers.run(stack.project, [role, "--help"], remove=True).decode()
+    finally:
+        stack.engine.images.remove(stack.project)
+
+
 def kit_of(files):
     return {path: content for path, content in files.items() if path.startswith("kit/")}
 
@@ -127,10 +161,9 @@ def each_party_sees_only_its_own(stack, files):
 
 def no_image_holds_a_key(stack):
     search = "find / -xdev -name kit.json -o -name ledger.json -o -name ratings.csv -o -path '/site/*' -o -name cli.py"
-    for image in ("fedsocial-server", "fedsocial-client"):
-        found = stack.run(image, ["sh", "-c", search], user="root", network_mode="none").split()
-        assert "/source/fedsocial/cli.py" in found  # the search does find what is there
-        assert [path for path in found if not path.endswith("/cli.py")] == []
+    found = stack.run("fedsocial", ["sh", "-c", search], user="root", network_mode="none").split()
+    assert "/source/fedsocial/cli.py" in found  # the search does find what is there
+    assert [path for path in found if not path.endswith("/cli.py")] == []
 
 
 _ASK = """
@@ -149,4 +182,4 @@ def the_page_is_served(stack):
     assert published["HostIp"] == "127.0.0.1"
     user = stack.files("client-1")["data/ratings.csv"].splitlines()[1].split(b",")[0].decode()
     ask = ["python", "-c", _ASK, published["HostPort"], stack.token, f"/recommend?user={user}"]
-    assert stack.run("fedsocial-client", ask, network_mode="host").split() == ["401", "200"]
+    assert stack.run("fedsocial", ask, network_mode="host").split() == ["401", "200"]

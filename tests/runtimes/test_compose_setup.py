@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -16,7 +17,9 @@ PARTIES = ("server", "client-1", "client-2", "client-3")
 
 @pytest.fixture
 def sites(tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "write_demo_data", lambda to: write_split(small_ratings(), Simulation(clients=3), 0, to))
+    monkeypatch.setattr(
+        demo, "write_demo_data", lambda to, count: write_split(small_ratings(), Simulation(clients=count), 0, to)
+    )
     for name in PARTIES:
         (tmp_path / name).mkdir()
     return tmp_path
@@ -40,6 +43,15 @@ def test_a_set_up_that_was_cut_short_is_finished_by_the_next(sites, monkeypatch,
         set_up(sites)
     set_up(sites)
     assert len({Kit.open(sites / name / "kit").roster.fingerprint for name in PARTIES}) == 1
+
+
+def test_the_override_names_a_volume_for_each_added_client_and_setup_fills_them_all(sites):
+    for name in re.findall(r"- (\S+):/sites/\1$", compose_setup.override_for(12), re.MULTILINE):
+        (sites / name).mkdir()
+    set_up(sites)
+    assert len(list(sites.glob("*/data/ratings.csv"))) == len(Kit.open(sites / "server/kit").roster.clients) == 12
+    with pytest.raises(InputError, match="from 4"):
+        compose_setup.override_for(3)
 
 
 @pytest.mark.parametrize("change", ["a new client", "the server's volume", "a client's volume"])

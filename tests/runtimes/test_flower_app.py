@@ -18,17 +18,17 @@ from fedsocial.cli import main
 from fedsocial.simulation.federation import federate, simulated_sites
 from fedsocial.simulation.local_grid import LocalGrid
 from fedsocial.simulation.partition import write_split
-from fedsocial_client.federation import site
+from fedsocial_client.federation import finalise, site
 from fedsocial_common.errors import InputError
 from fedsocial_common.kits import provision
-from fedsocial_common.privacy import release
+from fedsocial_common.privacy import noise
 from fedsocial_common.protocol import messages
 from fedsocial_common.protocol.messages import Refusal, Refused
 from fedsocial_common.settings.data import Simulation
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
 from fedsocial_common.tasks.registry import task_for
-from tests.support import small_ratings
+from tests.support import scenario, small_ratings, trained_parameters
 
 DEFAULTS = tomllib.loads((APP / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
 
@@ -107,6 +107,40 @@ def test_exact_sums_give_the_model_of_our_grid_and_each_client_concludes(tmp_pat
     assert all(storage.read_json(tmp_path / name / "summary.json")["rounds"] == 2 for name in names)
 
 
+def test_the_personal_stage_and_the_next_messages_do_not_stand_in_each_others_way(tmp_path, monkeypatch):
+    names, started, replies = lay_out(tmp_path, 2), [], []
+    monkeypatch.setattr(flower_app, "_start", started.append)
+    config = run_config(tmp_path) | {"rounds": 1, "round-timeout": 1, "linger": 1}
+
+    def submit():
+        grid = LocalGrid({name: on_a_supernode(node_config(tmp_path, name)) for name in names})
+        flower_app.server(grid, context(config))
+
+    def fit_during_a_second_submission(*arguments, fit_site=finalise.fit_site):
+        with monkeypatch.context() as patch:
+            patch.setattr(flower_app, "_report", replies.append)
+            submit()
+        return fit_site(*arguments)
+
+    submit()
+    with storage.exclusive(tmp_path / "kits" / names[0]):  # as the answer to a message does
+        assert main(started[0]) == 0
+    monkeypatch.setattr(finalise, "fit_site", fit_during_a_second_submission)
+    assert main(started[1]) == 0
+    assert replies == [] and len(started) == 4
+
+
+def test_the_model_is_tried_once_for_a_run_and_never_by_a_simulated_client(tmp_path, monkeypatch):
+    [name], tried = lay_out(tmp_path, 1), []
+    monkeypatch.setattr(flower_app, "_start", list)
+    monkeypatch.setattr(site.Site, "_try_model", lambda site, task: tried.append(site.name))
+    flower_app.server(
+        LocalGrid({name: on_a_supernode(node_config(tmp_path, name))}), context(run_config(tmp_path) | {"rounds": 1})
+    )
+    trained_parameters(scenario(rounds=1))
+    assert tried == [name]
+
+
 @pytest.mark.parametrize(
     ("setting", "said"),
     [({"epsilom": 1}, "no setting 'epsilom'"), ({"epsilon": -1}, "epsilon -1"), ({"kit": ""}, 'needs kit="')],
@@ -122,7 +156,7 @@ def test_a_fault_is_told_to_the_operator_and_the_server_gets_a_fixed_code(tmp_pa
     [name] = lay_out(tmp_path, 1)
     config, secret = node_config(tmp_path, name), "max_epsilom" if fault == "max-epsilom" else "secret"
     if fault == "code":
-        monkeypatch.setattr(site, "read_task", partial(lambda key, *_: {}[key], secret))
+        monkeypatch.setattr(site, "read_spec", partial(lambda key, *_: {}[key], secret))
     else:
         config[fault] = str(tmp_path / "data" / "catalogue.txt" / secret)
     grid = LocalGrid({name: on_a_supernode(config)})
@@ -150,7 +184,7 @@ def test_a_private_run_on_a_stock_superlink_gives_the_same_model_with_noise_off(
             assert time.monotonic() < deadline, (tmp_path / f"{names[0]}.log").read_text()
             time.sleep(0.2)
 
-    monkeypatch.setattr(release, "discrete_gaussian", lambda deviation, size, source: np.zeros(size, np.int64))
+    monkeypatch.setattr(noise, "discrete_gaussian", lambda deviation, size, source: np.zeros(size, np.int64))
     assert_same_model_as_in_process(tmp_path, names)
     spent = storage.read_json(tmp_path / "server" / "summary.json")["privacy"]["rho"]
     for name in names:

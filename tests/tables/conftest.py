@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 
@@ -11,3 +13,12 @@ def file(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def said(monkeypatch):
+    """The messages so far, as one text."""
+    messages, log = [], logging.getLogger("fedsocial")
+    for level in ("info", "warning"):
+        monkeypatch.setattr(log, level, lambda text, *parts: messages.append(text % parts))
+    return lambda: "\n".join(messages)

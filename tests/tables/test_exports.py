@@ -7,12 +7,14 @@ import logging
 import os
 import random
 import threading
+import zipfile
 from dataclasses import astuple, is_dataclass
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.sparse
 
 from fedsocial_common.data import tables
 from fedsocial_common.data.tables import text
@@ -27,6 +29,7 @@ KINDS = {
     "links": (tables.read_links, {"user": USERS, "friend": USERS[1:] + USERS[:1]}),
     "labels": (tables.read_labels, {"user": USERS, "label": ITEMS}),
     "features": (tables.read_features, {"user": USERS, "1": NUMBERS, "2": NUMBERS[::-1]}),
+    "item features": (tables.read_item_features, {"item": USERS, "1": ["a", "b", "c"] * 3, "2": NUMBERS}),
     "catalogue": (tables.read_names, {"item": USERS}),
     "item names": (tables.read_item_names, {"item": USERS, "name": ITEMS}),
     "pairs": (lambda s: tables.read_questions(s, with_items=True), {"user": USERS, "item": ITEMS}),
@@ -42,6 +45,21 @@ def joined(columns, separator=",", point="."):
 
 def mixed_line_ends(columns):
     return "".join(line + ("\r\n", "\n", "\r")[k % 3] for k, line in enumerate(joined(columns).splitlines()))
+
+
+def workbook(columns):
+    """The table stands away from the corner of the second sheet."""
+    with pd.ExcelWriter(content := io.BytesIO()) as book:
+        pd.DataFrame({"About": ["Our export"]}).to_excel(book, sheet_name="Notes", index=False)
+        pd.DataFrame(columns).to_excel(book, sheet_name="Data", index=False, startrow=2, startcol=1)
+    return content.getvalue()
+
+
+def zipped(members):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    return content.getvalue()
 
 
 FORMS = {
@@ -66,6 +84,17 @@ FORMS = {
     "pandas": pd.DataFrame,
     "pandas, indexed": lambda c: pd.DataFrame(c).set_index(next(iter(c))),
     "polars": pl.DataFrame,
+    "json lines": lambda c: pd.DataFrame(c).to_json(orient="records", lines=True, force_ascii=False),
+    "json, gzipped": lambda c: gzip.compress(pd.DataFrame(c).to_json(orient="records", indent=2).encode("utf-8-sig")),
+    "workbook": workbook,
+    "zip": lambda c: zipped({"README.txt": "Ours", "export/table.csv": joined(c), "__MACOSX/._table.csv": "x"}),
+    "zipped parquet": lambda c: zipped({"table.parquet": pd.DataFrame(c).to_parquet()}),
+    "utf-16": lambda c: joined(c, "\t").replace("\n", "\r\n").encode("utf-16"),
+    "utf-16, unmarked": lambda c: joined(c).encode("utf-16-le"),
+    "comments": lambda c: "% sym unweighted\n" * 50 + joined(c).replace("\n", '\n# a note, with "commas"\n'),
+    "sqlcmd": lambda c: joined(c).replace("\n", "\n-----,---\n", 1) + f"\n({len(USERS)} rows affected)\n",
+    "dos": lambda c: joined(c).replace("\n", "\r\n") + "\x1a",
+    "psql": lambda c: joined(c, " | ").replace("\n", "\n----+----\n", 1) + f"({len(USERS)} rows)\n\n",
 }
 
 
@@ -77,7 +106,10 @@ def plain(value):
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 
-@pytest.mark.parametrize("kind", KINDS)
+QUICK = ("ratings", "links", "catalogue", "item features")  # between them, these take every way through the reader
+
+
+@pytest.mark.parametrize("kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind not in QUICK)) for kind in KINDS])
 def test_every_form_reads_as_the_clean_file(kind, file):
     read, columns = KINDS[kind]
     clean = plain(read(file(joined(columns))))
@@ -107,6 +139,14 @@ def triples(source, **options):
         "# From our shop\n1 2 3.5",
         'user,item,rating\n"1", "2" ,"3,5"',
         "1::2::3.5::978300760",
+        "rating,title,text,parent_asin,user_id,timestamp\n3.5,Poor,words,2,1,1600000000",
+        "user,title,movie_id,rating\n1,Heat,2,3.5",
+        "# rating\titem\tuser\n3.5\t2\t1",
+        'user,item,review,rating\n1,2,"A 12\\", and \\"good\\"",3.5',
+        "% bip weighted\n1 2  3.5\t978300760",
+        "#exported today\n1 2 3.5",
+        '{"user": 1.0, "more": {"a": [1]}, "item": "2", "rating": 3.5}',
+        '{"user": 1, "item": 2, "rating": 1}\n\n{"rating": 3.5, "note": null, "item": 2, "user": 1}',
     ],
 )
 def test_other_programs_headers(content, file):
@@ -194,3 +234,83 @@ def test_a_pipe(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     threading.Thread(target=(tmp_path / "pipe").write_text, args=["1,2,3\n"]).start()
     assert triples(tmp_path / "pipe") == [("1", "2", 3)]
+
+
+def test_a_pipe_with_no_name_can_be_read_twice():
+    reading, writing = os.pipe()
+    os.write(writing, gzip.compress(b"1,2,3\n"))
+    os.close(writing)
+    assert triples(f"/dev/fd/{reading}") == triples(f"/dev/fd/{reading}") == [("1", "2", 3)]
+    os.close(reading)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-be"])
+def test_accents_are_right_however_few_and_late(encoding, file, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", 64)
+    for rows, name in enumerate(["ÀÉ", "€5", "ß", "Café “Noir”", "Ærø", "½", "Sigur Rós", "é"]):
+        content = "".join(f"{k}::plain\n" for k in range(3 * rows)) + f"last::{name}\n"
+        assert tables.read_item_names(file(f"id::name\n{content}".encode(encoding)))["last"] == name
+
+
+def test_any_utf_8_is_utf_8(file):
+    draw = random.Random(0)
+    for _ in range(60):
+        top = draw.choice([0x100, 0x800, 0xD800])
+        name = "".join(chr(draw.choice([draw.randrange(0xA1, top), 0x1B, 0x61])) for _ in range(draw.randint(1, 6)))
+        assert tables.read_names(file(f"item\n<{name}>")).tolist() == [f"<{name}>"]
+
+
+def test_spaces_stay_inside_a_field_with_escaped_quotation_marks(file):
+    content = '"ISBN";"Book-Title"\n"1";"The \\"Best\\"; more"\n"2";"12\\""'
+    assert tables.read_item_names(file(content)) == {"1": 'The "Best"; more', "2": '12"'}
+
+
+def test_numbers_as_numpy_and_matlab_write_them_are_ids(file):
+    for digits in (6, 7, 18):
+        assert len(triples(file(f"{12:.{digits}e} {345:.{digits}e} {3:.{digits}e}"))) == 1
+
+
+def test_a_folder_of_parts(tmp_path):
+    frame = pd.DataFrame({"user": ["a", "b", "c"], "item": ["x/1", "y", "y"], "rating": [1, 2, 3.5]})
+    folder = tmp_path / "user=9"
+    frame.to_parquet(folder / "keyed", partition_cols=["item"])
+    (folder / "keyed/_SUCCESS").touch()
+    for name, write in (("plain", pd.DataFrame.to_parquet), ("text", pd.DataFrame.to_csv)):
+        (folder / name).mkdir()
+        write(frame[:2].astype({"rating": int}), folder / name / "part-0", index=False)
+        write(frame[2:], folder / name / "part-1", index=False)
+    for name in ("keyed", "plain", "text"):
+        assert triples(folder / name) == triples(frame), name
+    (folder / "text/part-1").write_text("user,item,rating\nc,y,1\nc,z,good")
+    with pytest.raises(InputError, match="part-1, line 3: the rating is 'good'"):
+        triples(folder / "text")
+
+
+@pytest.mark.parametrize("line", ["{} {}", "{}\t{}", "{}: {}", '{},"[{}]"'])
+@pytest.mark.parametrize("between", [" ", ",", "\t"])
+def test_a_user_and_then_their_items(line, between, file, said):
+    lists = {"1": "9 37 55 52 4", "2": "35", "3": "58 47 46", "4": "", "5": "1 2"}
+    content = "\n".join(line.format(user, items.replace(" ", between)) for user, items in lists.items())
+    pairs = sorted((user, item) for user, items in lists.items() for item in items.split())
+    found, links = tables.read_interactions(file(content), rated=False), tables.read_links(file(content))
+    assert list(zip(found.users.texts(), found.items.texts(), strict=True)) == pairs
+    assert list(zip(links.users.texts(), links.friends.texts(), strict=True)) == pairs
+    assert "1 with a user and no list" in said()
+
+
+def test_a_sparse_matrix_has_a_row_for_each_user():
+    matrix = scipy.sparse.csr_array([[0, 4.5, 0], [0, 0, 0], [2, 0, 1]])
+    for form in (matrix, matrix.tocoo(), scipy.sparse.lil_matrix(matrix)):
+        assert triples(form) == [("0", "1", 4.5), ("2", "0", 2), ("2", "2", 1)]
+    assert tables.read_interactions(matrix, rated=False).strengths.tolist() == [4.5, 2, 1]
+    assert tables.read_links(matrix).friends.texts().tolist() == ["1", "0"]
+    assert tables.read_features(matrix).values.tolist() == matrix.toarray().tolist()
+
+
+def test_a_series_stands_for_a_mapping_or_a_list():
+    names = {7: "Heat", 8: "Up"}
+    for form in (names, pd.Series(names), pd.Series(names, name="title").rename_axis("movieId")):
+        assert tables.read_item_names(form) == {"7": "Heat", "8": "Up"}
+    for form in ([8, 7], ["8", 7], {7, 8}, np.array([7.0, 8]), pd.Series([8, 7], [3, 4]), pl.Series([7, 8]), names):
+        assert tables.read_names(form).tolist() == ["7", "8"]
+    assert triples(pd.Series({("ann", 7): 4.0})) == [("ann", "7", 4)]

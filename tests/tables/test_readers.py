@@ -1,4 +1,5 @@
 import logging
+import shlex
 import subprocess
 import sys
 
@@ -17,19 +18,19 @@ def rows(*columns):
 
 def test_the_last_repeat_counts_as_in_pandas(file, caplog):
     draw = np.random.default_rng(0)
-    frame = pd.DataFrame(draw.integers(300, size=(300_000, 3)).astype(str), columns=["user", "item", "rating"])
+    frame = pd.DataFrame(draw.integers([300, 300, 6], size=(50_000, 3)).astype(str), columns=["user", "item", "rating"])
     expected = frame.drop_duplicates(["user", "item"], keep="last").sort_values(["user", "item"])
     for source in (file(frame.to_csv(index=False)), frame):
         with caplog.at_level(logging.INFO, "fedsocial"):
             found = tables.read_interactions(source, rated=True)
         assert rows(found.users, found.items) == list(zip(expected.user, expected["item"], strict=True))
         assert found.ratings.tolist() == expected.rating.astype(float).tolist()
-    assert caplog.text.count(f"{len(frame) - len(expected)} rows repeat") == 2
+    assert caplog.text.count(f"{len(frame) - len(expected):,} more rows repeat") == 2
 
 
 @pytest.mark.parametrize(
     ("column", "rated", "expected"),
-    [("rating", None, [4]), ("rating", False, None), ("plays", True, [4]), ("plays", None, None)],
+    [("rating", None, [4]), ("rating", False, None), ("weight", True, [4]), ("plays", None, None)],
 )
 def test_when_ratings_are_read(column, rated, expected, file):
     found = tables.read_interactions(file(f"user,item,{column}\n1,2,4"), rated=rated).ratings
@@ -42,6 +43,7 @@ def test_links_leave_out_selves_and_distrust_in_any_order(order, file, caplog):
     links = tables.read_links(file("\n".join(["user,friend,client,trust", *lines])), users=as_names(["a"]))
     assert rows(links.users, links.friends, links.clients) == [("a", "b", "far"), ("c", "stranger", "")]
     assert links.users.names.tolist() == ["a", "c"]
+    assert rows(links.withdrawn.users, links.withdrawn.friends) == [("b", "c"), ("b", "d")]
     assert "2 links of weight 0 or less" in caplog.text
 
 
@@ -60,11 +62,34 @@ def test_a_client_whose_users_name_nobody(tmp_path):
         ("Item ID\nSmith, J\nJones, K", ["Jones, K", "Smith, J"]),
         ('title,movieId,genres\n"Up, Up",7,a|b', ["7"]),
         ("1::Toy Story (1995)::Comedy\n2::Heat (1995)::Crime", ["1", "2"]),
+        ("1|Film 1|1999\n2|Film 2|1999", ["1", "2"]),
+        ("# Ours\n#fun\n%5\n# 2 more\n7", ["#fun", "%5", "7"]),
+        ("item,name\n1,\n2,", ["1", "2"]),
         ("PAR1\nPAR2", ["PAR1", "PAR2"]),
     ],
 )
 def test_catalogues(content, names, file):
     assert tables.read_names(file(content)).tolist() == names
+
+
+@pytest.mark.parametrize("content", ["1 2 1 1200000000\n2 1 -1 1200000001", "id_1,id_2\n1,2"])
+def test_links_as_snap_and_konect_publish_them(content, file):
+    links = tables.read_links(file(content))
+    assert rows(links.users, links.friends) == [("1", "2")]
+
+
+@pytest.mark.parametrize(
+    ("third", "strengths"), [(["funny", "80s", "1984"], None), (["true", "false", "true"], [1, 0, 1])]
+)
+def test_a_third_column_of_tags_is_ignored_and_one_of_truth_values_is_not(third, strengths, file):
+    found = tables.read_interactions(file("".join(f"1::{k}::{cell}\n" for k, cell in enumerate(third))), rated=False)
+    assert strengths == (None if found.strengths is None else found.strengths.tolist())
+
+
+@pytest.mark.parametrize("null", ["NULL", "\\N"])
+def test_a_databases_null_among_ids_is_pointed_out(null, file, said):
+    assert null in tables.read_interactions(file(f"user,item\n1,2\n{null},3"), rated=False).users.names
+    assert f"--missing={shlex.quote(null)}" in said()
 
 
 def test_questions_keep_their_order_and_repeats(file):

@@ -12,7 +12,7 @@ from fedsocial_common.data.ids import as_names
 from fedsocial_common.data.tables import writers
 from fedsocial_common.errors import InputError
 
-PIECES = [*" \t,;|\"'=#-1{\\\ufeff\u00a0\u2028\x1f", "::", "---", "user", "item", "id", "movie", "label", "PAR1", "é"]
+PIECES = [*" \t,;|\"'=#%`-1{\\\ufeff\u00a0\u2028\x1f", "::", "---", "user", "item", "id", "movie", "label", "PAR1", "é"]
 ANY_TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\0"), min_size=1)
 IDS = st.lists(
     st.lists(st.sampled_from(PIECES), min_size=1, max_size=3).map("".join) | ANY_TEXT, min_size=1, unique=True
@@ -32,7 +32,7 @@ def test_names_come_back(tmp_path, ids):
 def test_data_comes_back(tmp_path, ids, rating):
     names = as_names(sorted(ids))
     tables.write_data(tmp_path / "data", {"user": names, "item": names[::-1], "rating": np.full(len(ids), rating)})
-    found = tables.read_interactions(tmp_path / "data", rated=True)
+    found = tables.read_interactions(tmp_path / "data", rated=None)
     assert found.users.texts().tolist() == found.items.texts().tolist()[::-1] == sorted(ids)
     assert set(found.ratings) == {rating}
 

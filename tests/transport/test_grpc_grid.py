@@ -17,11 +17,13 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from flwr.app import Message
 
 from fedsocial_client.transport.connection import probe
+from fedsocial_client.transport.grpc_stream import Call
 from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.kits import Kit, new_kit, provision
 from fedsocial_common.protocol import wire
 from fedsocial_common.protocol.flower import message_from_bytes, message_to_bytes, node_id
 from fedsocial_server import grid as grid_module
+from fedsocial_server import room
 from tests.transport import toys
 from tests.transport.toys import address_of, answers, await_clients, echo, in_background, raw_stream, serve, until
 
@@ -71,6 +73,19 @@ def test_a_hundred_clients_complete_a_run(tmp_path):
             assert answers(grid, names, payload) == dict.fromkeys(names, payload)
 
 
+def test_large_replies_wait_for_room_and_each_is_freed_once_it_is_read(tmp_path, monkeypatch):
+    names, payload, sent, reply = [f"client-{number}" for number in range(24)], bytes(wire.LARGE_BYTES), [], Call.send
+    monkeypatch.setattr(room, "BYTES", 8 * wire.LARGE_BYTES)
+    monkeypatch.setattr(Call, "send", lambda call, frame: (sent.append(len(frame) > len(payload)), reply(call, frame)))
+    provision(["127.0.0.1"], names, tmp_path)
+    with serve(Kit.open(tmp_path / "server")) as grid, echoing(grid, lambda name: Kit.open(tmp_path / name), names):
+        replies = grid.send_and_receive(toys.requests(names, payload))
+        until(lambda: sum(sent) >= 8)
+        for read, _ in enumerate(replies):
+            assert sum(sent) <= read + 8
+        assert read == len(names) - 1
+
+
 def test_a_slow_client_is_left_out_until_it_answers_and_nothing_queues_for_it(grid, kits, caplog):
     thaw, seen = threading.Event(), []
     slow = in_background(echo, kits("c"), address_of(grid), 30, lambda: (seen.append(1), thaw.wait(30)))
@@ -105,7 +120,7 @@ def test_forged_duplicate_and_undecodable_replies(grid, kits, caplog):
         await_clients(grid, "a")
 
         def exchange(frames_for):
-            waiting = in_background(grid.send_and_receive, toys.requests("a"))
+            waiting = in_background(lambda: list(grid.send_and_receive(toys.requests("a"))))
             request = message_from_bytes(next(incoming))
             request.metadata.dst_node_id = node_id("b")  # so the reply claims to be b's
             for frame in frames_for(message_to_bytes(Message(request.content, reply_to=request))):

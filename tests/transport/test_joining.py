@@ -12,7 +12,7 @@ import pytest
 from fedsocial.runtimes.demo import free_ports
 from fedsocial_client.transport.connection import probe
 from fedsocial_common.errors import FedsocialError, InputError
-from fedsocial_common.kits import Kit, Party, new_kit, provision, renew, trust
+from fedsocial_common.kits import Kit, Party, Roster, new_kit, provision, renew, trust
 from fedsocial_common.kits.party import certify
 from fedsocial_common.protocol import wire
 from fedsocial_server.grid import GrpcGrid
@@ -120,10 +120,18 @@ def test_another_roster_is_refused_by_both_sides_and_the_difference_named(kits, 
     assert f"Refused a: its roster fingerprint is {kits('a').roster.fingerprint}" in caplog.text
 
 
+def test_another_choice_of_keyholders_is_another_roster(tmp_path):
+    names = list("abcdefghi")
+    roster = provision(["127.0.0.1"], names, tmp_path)
+    trust(tmp_path / "a", Roster(roster.parties.values(), names[1:]))
+    with serve(Kit.open(tmp_path / "server")) as grid:
+        assert "only one has as keyholders 'a', 'i'" in refusal(Kit.open(tmp_path / "a"), address_of(grid))
+
+
 def test_another_protocol_version(kits, monkeypatch):
     with serve(kits("server")) as grid:
         monkeypatch.setattr(wire, "PROTOCOL", 99)
-        assert "protocol version 1, and this client 99" in refusal(kits("a"), address_of(grid))
+        assert "protocol version 2, and this client 99" in refusal(kits("a"), address_of(grid))
 
 
 def test_the_subjects_that_tls_lists_to_strangers_name_nobody(tmp_path):

@@ -112,3 +112,29 @@ def test_a_truncated_or_missing_file_is_explained(kits, file):
     path.unlink()
     with pytest.raises(InputError):
         _ = kits("a").roster
+
+
+@pytest.mark.parametrize(("clients", "keyholders"), [("a", "a"), ("cab", "abc"), ("jihgfedcba", "abcdefgh")])
+def test_the_keyholders_are_the_first_eight_by_name_and_then_need_no_line_in_the_roster(tmp_path, clients, keyholders):
+    roster = provision(["hub"], list(clients), tmp_path)
+    assert roster.keyholders == tuple(keyholders)
+    assert roster.pem.startswith(b"-----BEGIN")
+    assert Roster(roster.parties.values(), keyholders).fingerprint == roster.fingerprint
+
+
+def test_a_choice_of_keyholders_is_in_the_fingerprint_and_outlasts_copying_renewal_and_growth(tmp_path):
+    roster = provision(["hub"], list("bcdefghijk"), tmp_path, "defghijk")
+    assert roster.fingerprint != Roster(roster.parties.values()).fingerprint
+    assert trust(tmp_path / "b", [tmp_path / "server/roster.pem"]).fingerprint == roster.fingerprint
+    assert renew(tmp_path / "d").roster.keyholders == roster.keyholders
+    assert new_kit(tmp_path / "a", "a", joining=tmp_path / "b/roster.pem").roster.keyholders == roster.keyholders
+    for keyholders, cause in ("defghij", "needs 8 keyholders"), ("defghijz", "'z' isn't a client"):
+        with pytest.raises(InputError, match=cause):
+            Roster(roster.parties.values(), keyholders)
+
+
+def test_a_roster_that_grows_past_eight_keeps_its_keyholders(tmp_path):
+    roster = provision(["hub"], list("tuvwxyz"), tmp_path)
+    for name, keyholders in ("s", "stuvwxyz"), ("a", "stuvwxyz"):
+        roster = roster.grown([new_kit(tmp_path / name, name).party])
+        assert roster.keyholders == tuple(keyholders)

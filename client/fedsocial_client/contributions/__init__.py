@@ -1,1 +1,1 @@
-"""The client's half of each task: what each user contributes to a release, and the personal stage."""
+"""What each user contributes to each release of a task."""

@@ -6,31 +6,30 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
-from fedsocial_client.batches import Circle, Halves
-from fedsocial_client.contributions.base import Personal
-from fedsocial_client.contributions.items import ItemContributor, listed
+from fedsocial_client.contributions.isolation import despite_errors
+from fedsocial_client.contributions.items import ItemContributor
 from fedsocial_client.data.client_data import ClientData, Observed
-from fedsocial_client.data.graph import Floats, Rows
-from fedsocial_client.data.outcome import Outcome
-from fedsocial_client.grounds import Grounds
-from fedsocial_client.personal.baseline import Baseline
-from fedsocial_client.personal.factors import least_squares, matrix
-from fedsocial_client.personal.rating import Federated, Part, personal_ratings
+from fedsocial_client.data.residuals import residuals
+from fedsocial_client.data.rows import Floats, People, Rows, Singles
+from fedsocial_client.encoders.base import gradients_of, take
+from fedsocial_client.encoders.rating import Halves, RatingEncoder
 from fedsocial_common.data.records import Interactions
-from fedsocial_common.privacy.clipping import Contributions
+from fedsocial_common.models.batch import squares
+from fedsocial_common.privacy.clipping import ClientSum, Contributions, Terms, sum_rows
 from fedsocial_common.store.storage import Arrays
-from fedsocial_common.tasks.items import COUNTS
-from fedsocial_common.tasks.plan import GRADIENTS
-from fedsocial_common.tasks.rating import BIASES, MOMENTS, PUBLIC_TRAITS, USUAL_GAIN, Rating, emphasis
+from fedsocial_common.tasks.items import COUNTS, FINAL, positions_on
+from fedsocial_common.tasks.optimiser import adam
+from fedsocial_common.tasks.rating import BIASES, MOMENTS, USUAL_GAIN, Rating, RatingParameters, emphasis, item_traits
 
 log = logging.getLogger("fedsocial")
 
-_USER_RIDGE, _VECTOR_RIDGE = 6.0, 12.0
+# Gradients are stretched so far that clipping gives each the same length. No bound then has to fit the data.
+STRETCH = 1e4
+WEIGHTS_PART, WEIGHTS_LEAST = 0.2, 10.0  # of that length, for the network's weights
 _LARGEST_RESIDUAL = 3.5  # so that one odd rating doesn't take up all of a user's bounded length
 _PRECISION = 1.6  # of a residual in standard units, once both biases are gone
+_TUNING_STEPS, _TUNING_RATE, _TUNING_FLOOR, _TUNING_ROWS = 8, 0.03, 3.0, 100_000
 
 
 class RatingContributor(ItemContributor[Rating]):
@@ -43,95 +42,121 @@ class RatingContributor(ItemContributor[Rating]):
         tables = filter(None, (client_data.rows, client_data.valid))
         return all(isinstance(rows, Interactions) and rows.ratings is not None for rows in tables)
 
-    def contributions(self, purpose: str, shared: Arrays, salt: int) -> Iterable[Contributions]:
-        if purpose == GRADIENTS:
-            return self.gradients(shared, salt)
-        if purpose == COUNTS:
-            return self.counts(self.public_rows)
-        return self._moments() if purpose == MOMENTS else self._biases(shared)
+    def contributions(self, purpose: str, shared: Arrays, salt: int) -> Iterator[Terms]:
+        if purpose == MOMENTS:
+            yield from self._moments()
+        elif purpose == COUNTS:
+            yield from self.counts()
+        elif purpose == BIASES:
+            yield from self._biases(RatingParameters(shared))
+        else:
+            yield from self._gradients(purpose, shared, salt)
 
-    def valued(self, rows: Rows, shared: Arrays) -> Rows:
-        """What the item's bias leaves of a rating, less the user's bias as their other ratings have it."""
-        _, mean, deviation = shared["moments"]
-        left = (rows.value - mean) / deviation - shared["bias"][rows.item]
-        return rows.valued(left - (rows.total(left)[rows.user] - left) / (rows.counts[rows.user] - 1 + _USER_RIDGE))
-
-    def loss(self, halves: Halves, embeddings: Tensor, targets: Tensor, shared: Arrays) -> tuple[Tensor, Tensor]:
-        errors = halves.scores(embeddings, targets) - halves.value
-        return errors.square().sum() / 2, torch.zeros(halves.users, 0)
-
-    def own_part(self, shared: Arrays, took_part: Collection[str]) -> Arrays:
-        rows = self.public_rows.where(np.full(len(self.public_rows), BIASES in took_part))
-        items, place = np.unique(rows.item, return_inverse=True)
-        terms = self._bias_terms(rows, shared | {"bias": shared["earlier_bias"]})
-        evidence, gain = (np.bincount(place, term, len(items)).astype(np.float32) for term in terms)
-        return {"items": items, "evidence": evidence, "gain": gain}
-
-    def fitted(self, outcome: Outcome, circle: Circle, grounds: Grounds) -> Personal:
-        shared, graph = outcome.shared, self.graph
-        chosen, known = np.flatnonzero(shared["listed"]), graph.catalogued >= 0
-
-        def targets(given: Arrays) -> NDArray[np.float32]:
-            """[catalogue + 1, traits], which is zero for an item that isn't listed."""
-            table = np.zeros((len(given["listed"]) + 1, self.task.length), np.float32)
-            table[chosen] = np.hstack([self.task.traits(given), given["vectors"][:, : self.task.width]])
-            return table
-
-        def parts(residuals: Rows, baseline: Baseline) -> list[Part]:
-            # The shared bias holds this client's held-out rows. The client's own estimate doesn't.
-            local = shared | {"bias": shared["bias"].copy()}
-            local["bias"][graph.catalogued[known]] = baseline.items[known, 1]
-            items = targets(local)[graph.catalogued].astype(np.float64)
-            attended = self.embeddings(grounds.weights, listed(graph.public(residuals), local), local, circle)
-            return [
-                Part(attended, items, start=0.5 if self.task.settings.private else 0.8),
-                _user_vectors(residuals, items),
-            ]
-
-        federated = Federated(
-            outcome,
-            self.own_part(shared, [p for p, s in outcome.participation.items() if s]),
-            targets(shared),
-            parts,
-            grounds,
+    def _gradients(self, purpose: str, shared: Arrays, salt: int) -> Iterable[Terms]:
+        now = RatingParameters(shared)
+        rows = self.training_rows(now, every=purpose == FINAL or not self.task.holds_out(shared))
+        encoder = RatingEncoder(self.traits(now), now.vectors)
+        if not self.task.settings.private:
+            return [self._whole_gradient(encoder, rows, now.weights, salt)] if len(rows) else []
+        return despite_errors(
+            lambda part: self._each_users_gradient(encoder, part, now.weights, salt),
+            rows.chunks(numbers_each=self.task.network.size),
+            lambda part: part.chunks(users=1),
         )
-        return personal_ratings(graph, self.friendships, self.task, federated)
 
-    def alone(self) -> Personal:
-        return personal_ratings(self.graph, self.friendships, self.task, None)
+    def friend_vectors(self, shared: Arrays) -> Singles:
+        now = RatingParameters(shared)
+        return (
+            RatingEncoder(self.traits(now), now.vectors).profiles(self.training_rows(now, every=True)).numpy(force=True)
+        )
 
-    def _moments(self) -> Iterator[Contributions]:
-        for rows in self.graph.rows.chunks():
-            x = 2 * (rows.value - self.task.low) / (self.task.high - self.task.low) - 1
-            sums = np.stack([rows.counts, rows.total(x), rows.total(2 * x**2 - 1)], axis=1)
-            yield Contributions.only_dense(sums / rows.counts[:, None] / np.sqrt(3))
+    def traits(self, now: RatingParameters) -> Singles:
+        """One object for as long as the parameters that the gradient rounds don't change are equal."""
+        lasting: list[np.ndarray] = [now.moments, now.count, now.bias, now.listed]
+        return self.task.derived("traits", lasting, lambda: item_traits(now.bias[now.listed], now.count[now.listed]))
 
-    def _biases(self, shared: Arrays) -> Iterator[Contributions]:
-        # A private release has no room for the gains, which the server works out from the counts.
-        columns = 1 if self.task.settings.private else 2
-        for rows in self.public_rows.chunks():
-            terms = np.stack(self._bias_terms(rows, shared)[:columns], axis=1)
-            yield Contributions.only_rows(rows.users, rows.user, rows.item, terms)
+    def training_rows(self, now: RatingParameters, *, every: bool) -> Rows:
+        """The residuals of the listed items, with or without the held-out rows."""
+        traits, which = self.traits(now), "all" if every else "fit"
+        if which not in self._prepared or self._prepared[which][0] is not traits:
+            rows = _residuals(self.public_rows if every else self.public_fit, now)
+            places = self.task.derived("places", [now.listed], lambda: positions_on(now.listed))
+            self._prepared = {which: (traits, rows.renumbered(places[rows.item]))}
+        return self._prepared[which][1]
 
-    def _bias_terms(self, rows: Rows, shared: Arrays) -> tuple[Floats, Floats]:
-        """For each row, a gain times what it says of the item's bias, and that gain."""
-        said = self.valued(rows, shared).value + shared["bias"][rows.item]
+    def social_weights(self, shared: Arrays, people: People) -> Singles:
+        """Of the whole network. If the federation left friends out, it is trained a little further here, with them."""
+        now, network = RatingParameters(shared), self.task.network
+        state, rows = {"weights": network.with_friends(now.weights)}, self.training_rows(now, every=False)
+        if not (self.task.settings.private and len(people.friendships) and len(rows) and network.whole.size):
+            return state["weights"]
+        first = np.arange(rows.users if len(rows) <= _TUNING_ROWS else rows.user[_TUNING_ROWS] // 2 + 1)
+        sample = replace(people, rows=rows).around(first, 1)[0]
+        encoder = RatingEncoder(self.traits(now), now.fit_vectors)
+        for step in range(_TUNING_STEPS):
+            halves, weights = Halves.deal(sample.rows, step), torch.tensor(state["weights"], requires_grad=True)
+            loss = encoder.loss(network.whole, weights, halves, take(encoder.vectors, halves.item), sample)
+            gradient = gradients_of(loss, weights)[0].double().nan_to_num(0, 0, 0).numpy(force=True)
+            state = adam(state, "weights", gradient, rate=_TUNING_RATE, step=step, floor=_TUNING_FLOOR)
+        return state["weights"]
+
+    def bias_terms(self, rows: Rows, now: RatingParameters) -> tuple[Floats, Floats]:
+        """For each catalogued row, a gain times what it says of the item's bias, and that gain."""
+        said = _residuals(rows, now).value + now.bias[rows.item]
         if not self.task.settings.private:
             return _PRECISION * said, np.full(len(rows), _PRECISION)
-        weight = emphasis(shared["met_count"][rows.item], shared["count_noise"])
+        weight = emphasis(now.met_count[rows.item], now.count_noise)
         said = np.clip(said, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
         gain = weight / np.sqrt(rows.total((weight * said) ** 2) + 1e-3)[rows.user]
         # The gain that the server presumes. The real one is huge for a user whose ratings happen to be as expected.
         return gain * said, USUAL_GAIN * weight / np.sqrt(rows.total(weight**2) + 1e-3)[rows.user]
 
+    def _moments(self) -> Iterator[Terms]:
+        for rows in self.graph.rows.chunks():
+            x = 2 * (rows.value - self.task.low) / (self.task.high - self.task.low) - 1
+            sums = np.stack([rows.counts, rows.total(x), rows.total(2 * x**2 - 1)], axis=1)
+            yield Contributions.only_dense(sums / rows.counts[:, None] / np.sqrt(3))
 
-def _user_vectors(residuals: Rows, items: Floats) -> Part:
-    """Each user's own least-squares fit to the shared item vectors."""
-    vectors = items[:, PUBLIC_TRAITS:]
-    size = np.sum(vectors**2, axis=1)[residuals.item]
-    ridge = _VECTOR_RIDGE * size.sum() / max(np.count_nonzero(size), 1) + 1e-9
-    fitted = least_squares(matrix(residuals, residuals.value, len(items)), vectors, ridge)
-    return Part(np.pad(fitted, ((0, 1), (PUBLIC_TRAITS, 0))), items, start=0.0)
+    def _biases(self, now: RatingParameters) -> Iterator[Terms]:
+        if not self.task.settings.private:
+            rows = self.public_rows
+            sums = [np.bincount(rows.item, terms, len(now.bias)) for terms in self.bias_terms(rows, now)]
+            yield ClientSum(np.zeros(0), np.stack(sums, axis=1))
+            return
+        # A private release has no room for the gains, which the server works out from the counts.
+        for rows in self.public_rows.chunks():
+            yield Contributions.only_rows(rows.users, rows.user, rows.item, self.bias_terms(rows, now)[0][:, None])
+
+    def _each_users_gradient(self, encoder: RatingEncoder, rows: Rows, weights: Singles, salt: int) -> Contributions:
+        """Each user gets a copy of the weights and of their items' vectors, so one backward pass keeps them apart."""
+        halves = Halves.deal(rows, salt)
+        vectors = take(encoder.vectors, halves.item).requires_grad_()
+        copies = torch.tensor(weights).expand(2 * rows.users, -1).requires_grad_()
+        loss = encoder.loss(self.task.network, copies, halves, vectors, None)
+        by_halves, by_vectors = gradients_of(STRETCH * loss, copies, vectors)
+        by_weights = by_halves[: rows.users] + by_halves[rows.users :]
+        # The weights are few, so a small part of each user's length serves them. They would take most of it.
+        rest = halves.context.sum(squares(by_vectors))
+        room = (WEIGHTS_PART * (rest[: rows.users] + rest[rows.users :]).sqrt() + WEIGHTS_LEAST) / squares(
+            by_weights
+        ).sqrt()
+        dense = by_weights.mul_(room.clamp(max=1)[:, None])
+        return Contributions(dense.numpy(force=True), halves.user, halves.item, by_vectors.numpy(force=True))
+
+    def _whole_gradient(self, encoder: RatingEncoder, rows: Rows, weights: Singles, salt: int) -> ClientSum:
+        """Exact sums need no clipping, so users may attend to friends, and the client contributes as one."""
+        halves = Halves.deal(rows, salt)
+        vectors, given = take(encoder.vectors, halves.item).requires_grad_(), torch.tensor(weights, requires_grad=True)
+        loss = encoder.loss(self.task.network, given, halves, vectors, People(rows, self.friendships))
+        by_weights, by_vectors = gradients_of(loss, given, vectors)
+        dense = torch.cat([by_weights, loss.detach()[None], torch.tensor([len(rows)])])
+        table = sum_rows(halves.item, by_vectors.numpy(force=True), len(encoder.vectors))
+        return ClientSum(dense.numpy(force=True), table)
+
+
+def _residuals(rows: Rows, now: RatingParameters) -> Rows:
+    _, mean, deviation = now.moments
+    return residuals(rows, (rows.value - mean) / deviation - now.bias[rows.item])
 
 
 def _on_scale(table: Observed, task: Rating) -> Observed:

@@ -1,120 +1,103 @@
-"""A client's users, items and friendships, as positions."""
+"""A client's rows, divided into those that models are fitted on and those that they are weighed on."""
 
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedsocial_common.data.ids import Names, Positions, as_names, hash_uniform, keys
-from fedsocial_common.data.records import Interactions, Links
+from fedsocial_client.data.rows import CatalogueItems, Flags, Rows
+from fedsocial_common.data.ids import Names, as_names, hash_uniform, keys
+from fedsocial_common.data.records import Interactions
 from fedsocial_common.run_spec import RunSpec
 
-# Exact sums lose accuracy with each row that is held out, so they hold out fewer.
-_HELD_OUT, _HELD_OUT_OF_EXACT = 0.1, 0.05
+# The latest rows are a harder test than random ones, and attention has more to learn from them.
+_HELD_OUT, _LATEST_HELD_OUT = 0.1, 0.15
+_PAPER_HELD_OUT = 0.05  # that protocol never learns from its held-out rows
 _HELD_OUT_SALT = 2**40  # the rounds use salts that count up from 0
-_CHUNK_ROWS, _CHUNK_USERS = 60_000, 4_000  # the tensors of a pass then stay in the processor's cache
-_CHUNK_NUMBERS = 2**25  # in the users' copies of a large model, so that memory doesn't grow with who has an item
-
-Floats = NDArray[np.float64]
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Sorted by user. `key` is a hash of the user's and the item's ids. A play or a click has the value 1."""
-
-    users: int
-    user: Positions
-    item: Positions
-    value: Floats
-    key: NDArray[np.uint64]
-
-    def __len__(self) -> int:
-        return len(self.user)
-
-    def where(self, kept: NDArray[np.bool_]) -> "Rows":
-        if kept.all():
-            return self
-        at = np.flatnonzero(kept)
-        return Rows(self.users, self.user[at], self.item[at], self.value[at], self.key[at])
-
-    def valued(self, value: Floats) -> "Rows":
-        return Rows(self.users, self.user, self.item, value, self.key)
-
-    def total(self, values: NDArray[np.floating]) -> Floats:
-        """The sum over each user's rows."""
-        return np.bincount(self.user, values, self.users).astype(np.float64, copy=False)
-
-    @cached_property
-    def counts(self) -> Positions:
-        return np.bincount(self.user, minlength=self.users)
-
-    def chunks(self, rows: int = _CHUNK_ROWS, users: int = _CHUNK_USERS, *, numbers_each: int = 1) -> Iterator["Rows"]:
-        """Whole users, a bounded number of rows at a time. Users are numbered anew, without those who have no rows."""
-        counts, users = self.counts[self.counts > 0], min(users, _CHUNK_NUMBERS // max(numbers_each, 1) + 1)
-        starts, first = np.r_[0, np.cumsum(counts)], 0
-        while first < len(counts):
-            last = min(first + users, len(counts), int(np.searchsorted(starts, starts[first] + rows)))
-            part, user = slice(starts[first], starts[last]), np.repeat(np.arange(last - first), counts[first:last])
-            yield Rows(last - first, user, self.item[part], self.value[part], self.key[part])
-            first = last
-
-
-@dataclass(frozen=True)
-class Friendships:
-    """`user[k]` names `friend[k]`, and so attends to them. Sorted by user."""
-
-    user: Positions
-    friend: Positions
-
-    @classmethod
-    def among(cls, users: Names, links: Links, elsewhere: Collection[str]) -> "Friendships":
-        """The links between these users. One that places the friend on a client `elsewhere` means a namesake."""
-        user, friend = links.users.within(users), links.friends.within(users)
-        away = np.array([name in elsewhere for name in links.clients.names], bool)[links.clients.codes]
-        pairs = np.unique((user * len(users) + friend)[(user >= 0) & (friend >= 0) & ~away])
-        return cls(pairs // max(len(users), 1), pairs % max(len(users), 1))
-
-    def __len__(self) -> int:
-        return len(self.user)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Graph:
-    """`rows` are all the training rows. Models are weighed on `held`, having seen only `fit`."""
+    """Items are numbered among the client's own. Every row of DATA is in `given`, and those of --valid in `valid`."""
 
     users: Names
     items: Names
-    catalogued: Positions  # each item's position in the catalogue, or -1
-    rows: Rows
-    fit: Rows
-    held: Rows
+    catalogued: CatalogueItems
+    given: Rows
+    valid: Rows | None
+    rated: bool
+    held_share: float = _HELD_OUT
 
     @classmethod
     def of(cls, users: Names, train: Interactions, valid: Interactions | None, spec: RunSpec) -> "Graph":
         items = train.items.names if valid is None else as_names(sorted({*train.items.names, *valid.items.names}))
-        rows = _rows(train, users, items)
-        if valid is None:
-            drawn = held_out(rows.key, private=spec.settings.private)
-            fit, held = rows.where(~drawn), rows.where(drawn)
-        else:
-            fit, held = rows, _rows(valid, users, items)
         catalogued = np.array([spec.position.get(name, -1) for name in items.tolist()], np.int64)
-        return cls(users, items, catalogued, rows, fit, held)
+        rated = spec.settings.task == "rating"
+        given = _rows(train, users, items, rated=rated)
+        checks = None if valid is None else _rows(valid, users, items, rated=rated)
+        if checks is not None:
+            known = np.isin(checks.user * len(items) + checks.item, given.user * len(items) + given.item)
+            checks = checks.where(~known)
+        return cls(
+            users,
+            items,
+            catalogued,
+            given,
+            checks,
+            rated,
+            _PAPER_HELD_OUT if spec.settings.privacy == "paper" else _HELD_OUT,
+        )
+
+    @cached_property
+    def rows(self) -> Rows:
+        """What models learn from."""
+        return likes(self.given, rated=self.rated)
+
+    @cached_property
+    def fit(self) -> Rows:
+        return self.rows.where(~self._drawn)
+
+    @cached_property
+    def held(self) -> Rows:
+        return self.rows.where(self._drawn)
+
+    @property
+    def checks(self) -> Rows:
+        """What a site's blend is weighed on."""
+        return self.held if self.valid is None else likes(self.valid, rated=self.rated)
 
     def public(self, rows: Rows) -> Rows:
         """The rows whose items are in the catalogue, with the items as positions there."""
-        placed = Rows(rows.users, rows.user, self.catalogued[rows.item], rows.value, rows.key)
-        return placed.where(placed.item >= 0)
+        return rows.renumbered(self.catalogued[rows.item])
+
+    @cached_property
+    def _drawn(self) -> Flags:
+        """A random tenth, or of a user whose rows have different times the latest. It follows from that user's rows."""
+        rows = self.rows
+        assert rows.key is not None
+        drawn, age = held_out(rows.key, self.held_share), rows.age()
+        if not age.any():
+            return drawn
+        order = np.lexsort((rows.key, age, rows.user))
+        place = np.empty(len(rows), np.int64)
+        place[order] = np.arange(len(rows)) - rows.starts[rows.user]
+        wanted = np.floor(_LATEST_HELD_OUT * rows.counts + hash_uniform(keys(self.users), _HELD_OUT_SALT))
+        return np.where((rows.total(age) > 0)[rows.user], place < wanted[rows.user], drawn)
 
 
-def held_out(key: NDArray[np.uint64], *, private: bool = True) -> NDArray[np.bool_]:
-    return hash_uniform(key, _HELD_OUT_SALT) < (_HELD_OUT if private else _HELD_OUT_OF_EXACT)
+def likes(rows: Rows, *, rated: bool) -> Rows:
+    """Under ranking, a strength of 0 or less is no like."""
+    return rows if rated else rows.where(rows.value > 0)
 
 
-def _rows(table: Interactions, users: Names, items: Names) -> Rows:
-    key = keys(table.users.names)[table.users.codes] * np.uint64(3) + keys(table.items.names)[table.items.codes]
-    value = np.ones(len(key)) if table.ratings is None else table.ratings
-    rows = Rows(len(users), table.users.within(users), table.items.within(items), value, key)
+def held_out(key: NDArray[np.uint64], share: float = _HELD_OUT) -> Flags:
+    return hash_uniform(key, _HELD_OUT_SALT) < share
+
+
+def _rows(table: Interactions, users: Names, items: Names, *, rated: bool) -> Rows:
+    key = table.row_keys()
+    given = table.ratings if rated else table.strengths
+    value = np.ones(len(key)) if given is None else given
+    rows = Rows(len(users), table.users.within(users), table.items.within(items), value, table.times, key)
     return rows.where(rows.user >= 0)

@@ -1,4 +1,4 @@
-"""A client's users with their features and labels, in the order of the spec."""
+"""A client's users with their features and labels, in the order of the run's lists."""
 
 import logging
 from dataclasses import dataclass

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fedsocial_common.data.ids import Names, as_names
+from fedsocial_common.data.ids import Ids, Names, Positions, as_names, positions
 from fedsocial_common.data.records import Links
 from fedsocial_common.store import storage
 from fedsocial_common.store.storage import Arrays
@@ -16,16 +16,27 @@ from fedsocial_common.store.storage import Arrays
 
 @dataclass(frozen=True)
 class RemoteFriends:
-    """Friends on other clients: `users[k]` and `friends[k]` name each other, and the friend has `vectors[k]`."""
+    """Friends on other clients. In link k, user k of `users` and `names[friend[k]]` name each other."""
 
-    users: Names = field(default_factory=lambda: as_names([]))
-    friends: Names = field(default_factory=lambda: as_names([]))
-    vectors: NDArray[np.float32] = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+    users: Ids = field(default_factory=lambda: Ids.of([]))
+    friend: Positions = field(default_factory=lambda: np.zeros(0, np.int64))
+    names: Names = field(default_factory=lambda: as_names([]))
+    vectors: NDArray[np.float32] = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # [names, width]
+
+    @classmethod
+    def of_format_1(cls, users: list[str], friends: list[str], vectors: NDArray[np.float32]) -> "RemoteFriends":
+        """It had a vector for each link."""
+        return cls(Ids.of(users), np.arange(len(users)), as_names(friends), vectors)
+
+    def where(self, kept: NDArray[np.bool_]) -> "RemoteFriends":
+        """Some of the links, and only their friends."""
+        used, friend = np.unique(self.friend[kept], return_inverse=True)
+        return RemoteFriends(self.users.take(kept), friend, self.names[used], self.vectors[used])
 
     def named_in(self, links: Links) -> "RemoteFriends":
-        pairs = set(zip(links.users.texts(), links.friends.texts(), strict=True))
-        kept = np.array([pair in pairs for pair in zip(self.users, self.friends, strict=True)], bool)
-        return RemoteFriends(self.users[kept], self.friends[kept], self.vectors[kept])
+        user, friend = self.users.within(links.users.names), positions(self.names, links.friends.names)[self.friend]
+        stride = len(links.friends.names) + 1
+        return self.where(np.isin(user * stride + friend, links.users.codes * stride + links.friends.codes))
 
 
 @dataclass(frozen=True)
@@ -43,10 +54,11 @@ def write_outcomes(path: Path, outcomes: Mapping[str, Outcome], fields: Mapping[
     arrays, clients = dict(next(iter(outcomes.values())).shared), {}
     for client, outcome in outcomes.items():
         remote = outcome.remote_friends
-        arrays[f"{client}/remote_friends"] = remote.vectors
+        arrays[f"{client}/remote_vectors"] = remote.vectors
+        arrays[f"{client}/remote_links"] = np.stack([remote.users.codes, remote.friend]).astype(np.int32)
         clients[client] = {
             "participation": dict(outcome.participation),
-            "remote_links": [remote.users.tolist(), remote.friends.tolist()],
+            "remote_names": [remote.users.names.tolist(), remote.names.tolist()],
             "left_out": outcome.left_out.tolist(),
         }
     storage.write_arrays(path, arrays, {**fields, "clients": clients})
@@ -55,16 +67,13 @@ def write_outcomes(path: Path, outcomes: Mapping[str, Outcome], fields: Mapping[
 def read_outcomes(path: Path) -> tuple[dict[str, Outcome], dict[str, Any]]:
     arrays, fields = storage.read_arrays(path)
     folders, outcomes = storage.by_folder(arrays), {}
-    for client, links in fields.pop("visitors", {}).items():
-        own = folders[client]
-        own["remote_friends"], joined = own["visitors"], float(len(own.get("items", ())) > 0)
-        fields.setdefault("clients", {})[client] = {
-            "participation": {"biases": joined},
-            "remote_links": links,
-            "left_out": [],
-        }
-    for client, stored in fields.pop("clients").items():
-        users, friends = map(as_names, stored["remote_links"])
-        remote = RemoteFriends(users, friends, folders[client]["remote_friends"])
+    for client, (users, friends) in fields.pop("visitors", {}).items():
+        # Format 1 kept the client's own part of the bias sums, which was empty if it had missed them.
+        own, remote = folders[client], RemoteFriends.of_format_1(users, friends, folders[client]["visitors"])
+        outcomes[client] = Outcome(folders[""], {"biases": float(len(own.get("items", ())) > 0)}, remote)
+    for client, stored in fields.pop("clients", {}).items():
+        (users, names), own = map(as_names, stored["remote_names"]), folders[client]
+        user, friend = own["remote_links"].astype(np.int64)
+        remote = RemoteFriends(Ids(users, user), friend, names, own["remote_vectors"])
         outcomes[client] = Outcome(folders[""], stored["participation"], remote, as_names(stored["left_out"]))
     return outcomes, fields

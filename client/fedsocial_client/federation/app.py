@@ -6,39 +6,71 @@ from collections.abc import Callable
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
+from fedsocial_client.federation import friends
 from fedsocial_client.federation.site import Site
-from fedsocial_client.privacy.guard import RefusedError
+from fedsocial_client.privacy.guard import Guard
+from fedsocial_client.privacy.refusals import RefusedError, reading
 from fedsocial_common.protocol import messages
-from fedsocial_common.protocol.messages import Refusal, Refused
+from fedsocial_common.protocol.messages import Done, Open, Opened, Refund, Refusal, Refused, Void, Voided
 
 log = logging.getLogger("fedsocial")
 
-Handler = Callable[[Site, RecordDict], RecordDict]
-HANDLERS: dict[str, Handler] = {
+
+def _open(guard: Guard, content: RecordDict) -> RecordDict:
+    with reading("request to open a sum"):
+        asked = Open.unpack(content)
+    return Opened(attempt=asked.request.attempt).pack({"words": guard.keyholder.open(asked)})
+
+
+def _void(guard: Guard, content: RecordDict) -> RecordDict:
+    with reading("request for a void"):
+        asked = Void.unpack(content)
+    return Voided(signature=guard.keyholder.void(asked)).pack()
+
+
+def _refund(guard: Guard, content: RecordDict) -> RecordDict:
+    with reading("void"):
+        shown = Refund.unpack(content)
+    guard.refund(shown)
+    return Done().pack()
+
+
+WITHOUT_DATA: dict[str, Callable[[Guard, RecordDict], RecordDict]] = {
+    messages.ROLL_CALL: lambda guard, content: Done().pack(),
+    messages.OPEN: _open,
+    messages.VOID: _void,
+    messages.REFUND: _refund,
+}
+_WITH_DATA: dict[str, Callable[[Site, RecordDict], RecordDict]] = {
     messages.JOIN: Site.join,
     messages.TRAIN: Site.train,
-    messages.OFFER_LINKS: Site.offer_links,
-    messages.OFFER_VECTORS: Site.offer_vectors,
-    messages.TAKE_VECTORS: Site.take_vectors,
+    messages.INTERIM: Site.take_interim,
+    messages.OFFER_LINKS: friends.offer_links,
+    messages.OFFER_VECTORS: friends.offer_vectors,
+    messages.TAKE_VECTORS: friends.take_vectors,
     messages.FINISH: Site.take_final,
 }
-# After these the server can put things right by itself, so the client stays.
-_PASSING = (Refusal.NOT_JOINED, Refusal.ATTEMPT)
 
 
 def answer(site: Site, message: Message) -> RecordDict:
-    """A fault is left in `site.failure` for the client's operator. The server gets a fixed code."""
+    """A fault that ends the client is left in `site.failure`, for its operator. The server gets a fixed code."""
+    kind = message.metadata.message_type
     try:
-        return HANDLERS[message.metadata.message_type](site, message.content)
-    except RefusedError as refusal:
-        if refusal.code in _PASSING:
-            log.warning("%s", refusal)
-        else:
-            site.failure = refusal
-        return Refused(code=refusal.code).pack()
+        if kind in WITHOUT_DATA:
+            return WITHOUT_DATA[kind](site.guard, message.content)
+        return _WITH_DATA[kind](site, message.content)
     except Exception as error:
-        site.failure = error
-        return Refused(code=Refusal.FAILED).pack()
+        code = code_of(error)
+        # A client that has refused to upload stays, to answer as a keyholder and to get the model.
+        if kind == messages.JOIN or code in (Refusal.MALFORMED, Refusal.FAILED):
+            site.failure = error
+        else:
+            log.warning("%s", error)
+        return Refused(code=code).pack()
+
+
+def code_of(error: Exception) -> Refusal:
+    return error.code if isinstance(error, RefusedError) else Refusal.FAILED
 
 
 def client_app(respond: Callable[[Message, Context], RecordDict]) -> ClientApp:
@@ -48,6 +80,6 @@ def client_app(respond: Callable[[Message, Context], RecordDict]) -> ClientApp:
     def reply(message: Message, context: Context) -> Message:
         return Message(respond(message, context), reply_to=message)
 
-    for kind in HANDLERS:
+    for kind in (*WITHOUT_DATA, *_WITH_DATA):
         (app.train() if kind == messages.TRAIN else app.query(kind.removeprefix("query.")))(reply)
     return app

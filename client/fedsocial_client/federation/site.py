@@ -1,24 +1,34 @@
-"""One client's side of a run: what it answers to each message, and what it keeps."""
+"""One client's side of a run: what it answers to the messages that need its data."""
 
-import json
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 from flwr.app import RecordDict
 
 from fedsocial_client.contributions.base import Contributor
 from fedsocial_client.contributions.registry import contributor_for
+from fedsocial_client.contributions.trial import require_exact_sums
 from fedsocial_client.data.client_data import ClientData
-from fedsocial_client.data.outcome import Outcome, read_outcomes, write_outcomes
-from fedsocial_client.federation.parcels import Parcels, slots_for
-from fedsocial_client.privacy.guard import Guard, RefusedError, reading
+from fedsocial_client.data.outcome import Outcome
+from fedsocial_client.federation.admission import Admission, admit, without
+from fedsocial_client.federation.keeping import Final, Keeper
+from fedsocial_client.federation.matching import Public
+from fedsocial_client.federation.others import Others
+from fedsocial_client.federation.reader import ParameterReader, read_spec
+from fedsocial_client.federation.timing import Timing
+from fedsocial_client.privacy.guard import Guard
+from fedsocial_client.privacy.refusals import RefusedError, reading
+from fedsocial_client.privacy.statement import upgrade_advice
+from fedsocial_common.data.ids import Names, as_names
+from fedsocial_common.privacy.clipping import Terms
 from fedsocial_common.protocol import messages
 from fedsocial_common.protocol.messages import Done, Finish, Joined, Refusal, Request, Upload
 from fedsocial_common.run_spec import RunSpec
-from fedsocial_common.store.run_folder import RunFolder
+from fedsocial_common.store.run_folder import ANY, RunFolder
 from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.registry import task_for
@@ -26,180 +36,190 @@ from fedsocial_common.tasks.registry import task_for
 log = logging.getLogger("fedsocial")
 
 
-def read_spec(text: str | bytes) -> RunSpec:
-    with reading("description of the run"):
-        return RunSpec.of(json.loads(text))
-
-
-def read_task(text: str | bytes, admit: Callable[[RunSpec], None]) -> Task:
-    """A spec is admitted before its model is built, since that may import code."""
-    spec = read_spec(text)
-    admit(spec)
-    return task_for(spec)
-
-
 @dataclass
 class Site:
-    """Without a `folder` nothing is stored, as in a simulation, whose clients also share one `task`."""
+    """A simulation's sites have no `folder` or `timing`, and are given their `task`, which they share."""
 
     guard: Guard
-    roster: str
     client_data: ClientData
     shares_with_friends: bool = False
     folder: RunFolder | None = None
     task: Task | None = None
+    timing: Timing | None = None
+    expected: Public = field(default_factory=Public)
+    as_is: bool = False
+    reader: ParameterReader = field(default_factory=ParameterReader)
 
     def __post_init__(self) -> None:
         self.name = self.guard.keyring.name
-        self.others = {name for name in self.guard.clients if name != self.name}
-        self.contributor: Contributor[Any] | None = None
-        self.finish: Finish | None = None
-        self.outcome: Outcome | None = None
-        self.delivered = False
+        self.others = Others(self.guard.members.clients, self.name)
+        self.keeper = Keeper(self.folder, self.name) if self.folder else None
+        self.contributor: Contributor[Any] | None = None  # of the admitted users alone
+        self.left_out: Names = as_names([])
+        self.final: Final | None = None
         self.failure: Exception | None = None
-        if self.folder is not None:
-            self._inputs = {"role": "client", "--kit": self.name, **self.client_data.fingerprints()}
+        if self.folder and self.keeper:
             self.folder.check(self._inputs)
-            self._recall(self.folder)
+            self.final = self.keeper.final()
+            if self.folder.description.exists():
+                # With the final model here, the run's model is code that the operator has allowed before.
+                spec = self.folder.spec()
+                self.task = task_for(spec) if self.delivered else self._permitted(spec)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.final.outcome if self.final else None
+
+    @property
+    def delivered(self) -> bool:
+        return self.final is not None and self.final.delivered
 
     def join(self, content: RecordDict) -> RecordDict:
         with reading("invitation"):
             text = messages.spec_text(content)
-        if self.contributor is None or text != self.contributor.task.spec.text:
-            self._take_up(text)
-        spec = self._joined().task.spec
-        entry = self.guard.ledger.entry(spec.run)
+        if self.task is None or text != self.task.spec.text:
+            self.task, self.contributor = self._permitted(read_spec(text)), None
+        if not self.delivered:
+            self.joined()
+        ledger, run = self.guard.ledger, self.task.spec.run
         return Joined(
             name=self.name,
-            roster=self.roster,
+            roster=self.guard.members.fingerprint,
             colluders=self.guard.limits.colluders,
-            attempt=entry.attempt,
-            spent=entry.spent,
-            shares_with_friends=self.shares_with_friends,
+            attempt=ledger.runs[run].attempt if run in ledger.runs else 0,
+            spent=sum(ledger.charged(run).values()),
+            shares_with_friends=self.shares_with_friends and not self.delivered,
         ).pack()
 
     def train(self, content: RecordDict) -> RecordDict:
         with reading("request"):
-            request, shared = Request.unpack(content), messages.arrays_of(content)
-            contributor = self._joined(request.spec)
-            task = contributor.task
-            task.check(shared, request.purpose)
-        release = self.guard.release(
-            task.spec,
-            request,
-            lambda: messages.digest(request, shared),
-            task.layout(request.purpose, shared),
-            contributor.contributions(request.purpose, shared, request.round),
-        )
-        if self.folder is not None and (request.round < 1 or (request.round + 1) % _rounds_a_line(request.round) == 0):
+            request = Request.unpack(content)
+        task = self.task_of(request.spec)
+        if self.delivered:
+            raise RefusedError(Refusal.BUDGET, "The server asks for a release after the run's end.")
+        if request.purpose == messages.PROBE:
+            return Upload(attempt=request.attempt).carrying(self.guard.probe(task.spec, request))
+        with reading("request"):
+            shared = self.reader.read(task, content, request.purpose, request.parameters)
+        contributor, timing = self.joined(), self.timing_of(task)
+
+        def contributions() -> Iterator[Terms]:  # not begun unless the guard has charged for them
+            yield from contributor.contributions(request.purpose, shared, request.round)
+
+        hold = partial(timing.for_release, task, request.purpose, shared) if timing else nullcontext
+        if self.keeper:
+            self.keeper.keep_request(request, shared)
+        release = self.guard.release(task.spec, request, task.layout(request.purpose, shared), contributions(), hold)
+        if self.folder and (request.round < 1 or (request.round + 1) % (10 if request.round < 100 else 100) == 0):
             log.info("Sent the %s (round %d).", request.purpose, request.round + 1)
         return Upload(attempt=request.attempt).carrying(release)
 
-    def take_final(self, content: RecordDict) -> RecordDict:
-        self._note_final(content)
-        self._keep(delivered=True)
+    def take_interim(self, content: RecordDict) -> RecordDict:
+        finish, shared = self.read_model(content)
+        if self.keeper and not self.delivered:
+            self.keeper.keep_stage(finish, shared)
         return Done().pack()
 
-    def offer_links(self, content: RecordDict) -> RecordDict:
-        self._note_final(content)
-        self._keep(delivered=False)
-        return messages.Parcels().pack(self._parcels()[0].offer_links())
+    def take_final(self, content: RecordDict) -> RecordDict:
+        self.keep_final(*self.read_model(content), delivered=True)
+        return Done().pack()
 
-    def offer_vectors(self, content: RecordDict) -> RecordDict:
-        (parcels, outcome), contributor = self._parcels(), self._joined()
-        inbox, vectors = _inbox(content), contributor.friend_vectors(outcome.shared)
-        return messages.Parcels().pack(parcels.offer_vectors(inbox, contributor.users, vectors))
+    def read_model(self, content: RecordDict) -> tuple[Finish, Arrays]:
+        with reading("model"):
+            finish = Finish.unpack(content)
+            return finish, self.reader.read(self.task_of(finish.spec), content, None)
 
-    def take_vectors(self, content: RecordDict) -> RecordDict:
-        parcels, outcome = self._parcels()
-        width = self._joined().friend_vectors(outcome.shared).shape[1]
-        self.outcome = replace(outcome, remote_friends=parcels.take_vectors(_inbox(content), width))
-        self._keep(delivered=False)
-        return messages.Parcels().pack()
-
-    def consider(self, spec: RunSpec) -> None:
-        """Raise what joining this run would raise, and write nothing."""
-        self.guard.admit(spec)
-        self._contributor_for(task_for(spec))
-        self._require_own_folder(spec)
-
-    def _take_up(self, text: str) -> None:
-        # Once the final model is here, this run spends no more, whatever later runs have left of the budget.
-        admit = self.guard.permit if self.delivered else self.guard.admit
-        if self.task is not None and text == self.task.spec.text:
-            admit(self.task.spec)
-            task = self.task
-        else:
-            task = read_task(text, admit)
-        self._require_own_folder(task.spec)
-        contributor = self._contributor_for(task)
-        if self.folder is not None:
-            self.folder.claim(task.spec, self._inputs)
-        self.contributor = contributor
-
-    def _require_own_folder(self, spec: RunSpec) -> None:
-        if self.folder is None or not self.folder.description.exists():
+    def keep_final(self, finish: Finish, shared: Arrays, *, delivered: bool) -> None:
+        """The run is over for this client, so its account is closed."""
+        if self.delivered:
             return
-        earlier = self.folder.spec()
-        if spec.text != earlier.text:
+        task = self.joined().task
+        self.guard.ledger.close(task.spec.run)
+        outcome = replace(
+            self.outcome or Outcome(shared), shared=shared, participation=finish.participation, left_out=self.left_out
+        )
+        with self._hold_as_for_joining(task):
+            self.keep(Final(finish, outcome, delivered))
+
+    def keep(self, final: Final) -> None:
+        if self.keeper:
+            self.keeper.keep_final(final)
+        self.final = final
+
+    def consider(self, spec: RunSpec) -> Admission:
+        """Raise what joining this run would raise, say whom it would admit, and write nothing."""
+        task = self._permitted(spec)
+        self._try_model(task)
+        return admit(spec, self.client_data, self.guard.ledger, limit=self.guard.limit, as_is=self.as_is, trial=True)
+
+    def task_of(self, digest: str) -> Task:
+        if self.task is None or digest != self.task.spec.digest:
+            raise RefusedError(Refusal.NOT_JOINED, "The server asks about a run that this client hasn't joined.")
+        return self.task
+
+    def timing_of(self, task: Task) -> Timing | None:
+        """Exact sums have no guarantee that the time of an answer could break."""
+        return self.timing if task.settings.private else None
+
+    def joined(self) -> Contributor[Any]:
+        """The first call for a run fixes its users in the ledger. In a later process, the first call recalls them."""
+        if self.contributor is None:
+            assert self.task is not None
+            task, ledger = self.task, self.guard.ledger
+            first = task.spec.run not in ledger.runs
+            if first and self.folder:
+                self._try_model(task)
+            with self._hold_as_for_joining(task):
+                admission = admit(task.spec, self.client_data, ledger, limit=self.guard.limit, as_is=self.as_is)
+                self.left_out, data = admission.left_out, without(self.client_data, admission.left_out)
+                contributor = contributor_for(task.settings.task)(task, data, self.others)
+                if self.folder and not self.folder.description.exists():
+                    self._claim(self.folder, task.spec, admission)
+            self.contributor = contributor
+        return self.contributor
+
+    def _try_model(self, task: Task) -> None:
+        """The trial before joining. It runs for `--check`, and once for each run that a deployed client joins."""
+        if task.settings.private:
+            require_exact_sums(task)
+
+    def _permitted(self, spec: RunSpec) -> Task:
+        """Nothing here depends on the users' rows. The model is built last, since that may import code."""
+        self.guard.permit(spec)
+        if difference := self.expected.difference_from(spec):
+            raise RefusedError(Refusal.TASK, difference)
+        if not contributor_for(spec.settings.task).suits(self.client_data):
+            raise RefusedError(
+                Refusal.TASK,
+                f"The server's task is {spec.settings.task}, and this client's files lack its columns. Ratings need "
+                "a rating column, which --columns can name; classification needs --features.",
+            )
+        if self.folder and self.folder.description.exists() and spec.text != (earlier := self.folder.spec()).text:
             differences = "; ".join(spec.differences(earlier)) or "the server has begun a new one"
             raise RefusedError(
                 Refusal.OTHER_RUN,
-                f"{self.folder.path} holds another run: {differences}. Nothing was changed. Choose another --out.",
+                f"{self.folder.path} holds another run: {differences}. Nothing was changed. Choose another --out."
+                + " To finish that run without its server, give --finish-now." * (not self.delivered),
+            )
+        account = self.guard.ledger.runs.get(spec.run)
+        if account and not account.closed and account.spec != spec.digest:
+            raise RefusedError(Refusal.OTHER_RUN, "The server has changed the settings of a run that this kit joined.")
+        return task_for(spec)
+
+    def _claim(self, folder: RunFolder, spec: RunSpec, admission: Admission) -> None:
+        problem = None if self.as_is else admission.match.problem
+        # Tables that have to be mended mustn't bind the folder.
+        folder.claim(spec, self._inputs | (dict.fromkeys(self.client_data.fingerprints(), ANY) if problem else {}))
+        log.info(" ".join(["Joined.", admission.describe(), *upgrade_advice(self.guard.ledger)]))
+        if problem:
+            log.warning(
+                "%s This client goes on to the run's end, or the server would learn of it, and then stops.", problem
             )
 
-    def _contributor_for(self, task: Task) -> Contributor[Any]:
-        kind = contributor_for(task.settings.task)
-        if not kind.suits(self.client_data):
-            raise RefusedError(
-                Refusal.TASK,
-                f"The server's task is {task.settings.task}, and this client's files lack its columns. Ratings need "
-                "a rating column, which --columns can name; classification needs --features.",
-            )
-        return kind(task, self.client_data, self.others)
+    def _hold_as_for_joining(self, task: Task) -> AbstractContextManager[None]:
+        timing = self.timing_of(task)
+        return timing.for_joining(task) if timing else nullcontext()
 
-    def _recall(self, folder: RunFolder) -> None:
-        if folder.shared.exists():
-            outcomes, fields = read_outcomes(folder.shared)
-            self.outcome, self.delivered = outcomes[self.name], fields.pop("delivered")
-            fields["spec"] = fields.pop("charter", None) or fields["spec"]  # its name in format 1
-            self.finish = Finish.model_validate(fields)
-        if folder.description.exists():
-            self._take_up(folder.spec().text)
-
-    def _joined(self, spec: str | None = None) -> Contributor[Any]:
-        if self.contributor is None or spec not in (None, self.contributor.task.spec.digest):
-            raise RefusedError(Refusal.NOT_JOINED, "The server asks about a run that this client hasn't joined.")
-        return self.contributor
-
-    def _note_final(self, content: RecordDict) -> None:
-        with reading("final model"):
-            finish, shared = Finish.unpack(content), messages.arrays_of(content)
-            contributor = self._joined(finish.spec)
-            contributor.task.check(shared, None)
-            if not all(np.isfinite(array).all() for array in shared.values()):
-                raise ValueError("a parameter isn't finite")
-        participation = {purpose: float(self.name in group) for purpose, group in finish.groups.items()}
-        self.finish = finish
-        self.outcome = replace(self.outcome or Outcome(shared), shared=shared, participation=participation)
-
-    def _keep(self, *, delivered: bool) -> None:
-        if self.folder is not None and self.outcome is not None and self.finish is not None:
-            fields = self.finish.model_dump() | {"delivered": delivered}
-            write_outcomes(self.folder.shared, {self.name: self.outcome}, fields)
-        self.delivered = delivered
-
-    def _parcels(self) -> tuple[Parcels, Outcome]:
-        if not self.shares_with_friends or self.outcome is None:
-            raise RefusedError(Refusal.MODE, "The server asks for friends' vectors without --share-with-friends here.")
-        slots, run = slots_for(self.outcome.shared, len(self.guard.clients)), self._joined().task.spec.digest
-        return Parcels(self.guard.keyring, sorted(self.others), run, self.client_data.links, slots), self.outcome
-
-
-def _inbox(content: RecordDict) -> Arrays:
-    with reading("bundle of parcels"):
-        return messages.arrays_of(content)
-
-
-def _rounds_a_line(rounds: int) -> int:
-    return 10 if rounds < 100 else 100
+    @cached_property
+    def _inputs(self) -> dict[str, str]:
+        return {"role": "client", "--kit": self.name, **self.client_data.fingerprints()}

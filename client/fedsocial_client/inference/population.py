@@ -6,19 +6,19 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fedsocial_client.classifier import Classifier
-from fedsocial_client.predictors import Predictor
-from fedsocial_client.recommender import Recommender
+from fedsocial_client.inference.classifier import Classifier
+from fedsocial_client.inference.site_model import SiteModel
+from fedsocial_client.inference.stored_models import Predictor
 from fedsocial_common.data.ids import Ids, Names, Positions, as_names
 from fedsocial_common.errors import InputError
 
 Table = dict[str, NDArray[Any]]
-P = TypeVar("P", Recommender, Classifier)
+P = TypeVar("P", SiteModel, Classifier)
 
 
 class Population:
     def __init__(self, models: Mapping[str, Predictor]) -> None:
-        self._recommenders = [model for model in models.values() if isinstance(model, Recommender)]
+        self._recommenders = [model for model in models.values() if isinstance(model, SiteModel)]
         self.classifiers = [model for model in models.values() if isinstance(model, Classifier)]
         self.homes = {
             user: (number, position)
@@ -27,7 +27,7 @@ class Population:
         }
 
     @property
-    def models(self) -> list[Recommender]:
+    def models(self) -> list[SiteModel]:
         if self.classifiers:
             raise InputError("This run labels users, and has no items to recommend or explain. Use `predict`.")
         return self._recommenders
@@ -47,9 +47,9 @@ class Population:
     def example_user(self) -> str:
         """One to show first: with items and friends, and strict, so that not every score is the top of the scale."""
         model = self.models[0]
-        friends = np.bincount(model.grounds.naming, minlength=len(model.users)) if model.grounds else 0
-        active = np.argsort(np.sqrt(np.diff(model.history.indptr)) * (1 + friends))[len(model.users) * 19 // 20 :]
-        return str(model.users[active[model.user_factors[active, 0].argmin()]])
+        friends = np.bincount(model.friendships.user, minlength=len(model.users))
+        active = np.argsort(np.sqrt(model.history.rows.counts) * (1 + friends))[len(model.users) * 19 // 20 :]
+        return str(model.users[active[model.score(active, np.full(len(active), model.unknown_item)).argmin()]])
 
     def predict(self, users: Ids, items: Ids) -> NDArray[np.float64]:
         scores, names = np.zeros(len(users)), items.texts()
@@ -62,7 +62,7 @@ class Population:
 
     def top(self, users: Ids, k: int) -> tuple[Names, NDArray[np.float64]]:
         """[users, at most k] items and scores. A score is NaN where a user has too few items left."""
-        k = min(k, max(len(model.items) + len(model.table.names) for model in self.models))
+        k = min(k, max(model.unknown_item for model in self.models))
         items, scores = np.full((len(users), k), "", object), np.full((len(users), k), np.nan)
         for model, rows, user in self._routed(users, self.models):
             best, found = model.top(user, k)

@@ -1,1 +1,1 @@
-"""The guard, through which every release passes, and the ledger that it charges."""
+"""The guard, through which every release passes, the keyholder's duties, and the ledger that both write to."""

@@ -1,149 +1,158 @@
-"""The client protects its users, whatever the server asks. Every release is made here."""
+"""The client protects its users, whatever the server asks. Every release is made here, and every refund."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 
-from fedsocial_client.privacy.ledger import Ledger, affordable
-from fedsocial_common.errors import FedsocialError, InputError
+import numpy as np
+
+from fedsocial_client.privacy.accounts import Account
+from fedsocial_client.privacy.keyholder import Keyholder
+from fedsocial_client.privacy.ledger import Ledger
+from fedsocial_client.privacy.refusals import RefusedError
 from fedsocial_common.privacy import noise
 from fedsocial_common.privacy.accounting import cost_of, epsilon_of, rho_of
-from fedsocial_common.privacy.clipping import UNIT, Contributions, Layout
+from fedsocial_common.privacy.clipping import UNIT, Layout, Terms
 from fedsocial_common.privacy.masks import Keyring
-from fedsocial_common.privacy.release import Release, release
-from fedsocial_common.protocol.messages import Refusal, Request
+from fedsocial_common.privacy.members import Members, signers, void_statement
+from fedsocial_common.privacy.release import Hold, Release, release
+from fedsocial_common.protocol.messages import PROBE_WORDS, Refund, Refusal, Request
 from fedsocial_common.run_spec import RunSpec
 from fedsocial_common.settings.deployment import Limits
-from fedsocial_common.tasks.plan import budget_of
-
-
-class RefusedError(FedsocialError):
-    """The server gets the `code` alone. The message is for the client's operator."""
-
-    def __init__(self, code: Refusal, message: str) -> None:
-        super().__init__(message)
-        self.code = code
-        if code in (Refusal.TASK, Refusal.OTHER_RUN):
-            self.exit_status = InputError.exit_status
-
-
-@contextmanager
-def reading(what: str) -> Iterator[None]:
-    """For a block that looks at what the server sent, and never at the users' data."""
-    try:
-        yield
-    except (InputError, KeyError, TypeError, ValueError) as error:
-        cause = " ".join(str(error).split())
-        raise RefusedError(
-            Refusal.MALFORMED,
-            f"The server's {what} is malformed ({cause[:200]!r}), and this client spent nothing on it. Check that "
-            "both sites have the same version of fedsocial, then give the same command again.",
-        ) from error
-
-
-@dataclass(frozen=True)
-class Simulated:
-    """What only a simulation may do: fix the noise, skip the masks, and have a group of any size."""
-
-    seed: tuple[int, ...] | None
-    masked: bool = False
+from fedsocial_common.tasks.plan import Allowance
 
 
 @dataclass
 class Guard:
     keyring: Keyring
-    clients: Collection[str]
-    limits: Limits
+    members: Members
     ledger: Ledger
-    simulated: Simulated | None = None
-    scale: tuple[float, float] | None = None  # the only one that a run may have, if the operator named one
+    limits: Limits
 
-    def __post_init__(self) -> None:
-        self._limit = rho_of(epsilon=self.limits.max_epsilon, delta=self.limits.max_delta)
+    @cached_property
+    def keyholder(self) -> Keyholder:
+        return Keyholder(self.keyring, self.members, self.ledger)
 
-    def admit(self, spec: RunSpec) -> None:
-        """Refuse a run at its start, not halfway, if it asks for more than the operator allows."""
-        self.permit(spec)
-        if spec.settings.private:
-            self._afford(budget_of(spec.settings) * (1 - 1e-12) - self.ledger.entry(spec.run).spent)
+    @property
+    def limit(self) -> float:
+        """The most ρ that a user may spend."""
+        return rho_of(epsilon=self.limits.max_epsilon, delta=self.limits.max_delta)
 
     def permit(self, spec: RunSpec) -> None:
-        settings = spec.settings
+        """Refuse a run at its start, not halfway, if it asks for more than the operator allows."""
+        settings, limits, clients = spec.settings, self.limits, len(self.members.clients)
         if settings.privacy == "paper":
             raise RefusedError(Refusal.MODE, "The server asks for --privacy paper, which is for simulations only.")
-        if settings.privacy == "secure" and "secure" not in self.limits.allow:
+        if settings.privacy == "secure" and "secure" not in limits.allow:
             raise RefusedError(
                 Refusal.MODE,
                 "The server asks for --privacy secure: exact sums, with no formal guarantee for your users. "
                 "To take part anyway, start this client with --allow secure.",
             )
-        if self.scale not in (None, settings.scale):
-            theirs = "no scale" if settings.scale is None else "the scale {:g} to {:g}".format(*settings.scale)
-            raise RefusedError(
-                Refusal.TASK, f"The server's run has {theirs}, unlike this client's --scale. Agree on one."
-            )
-        if ":" in settings.model and settings.model not in self.limits.allow:
+        if ":" in settings.model and settings.model not in limits.allow:
             raise RefusedError(
                 Refusal.MODEL,
                 f"The server asks for the model {settings.model!r}, which is code from outside fedsocial. "
                 "If you trust that code, name it after --allow.",
             )
+        if not self.members.allows_for(limits.colluders):
+            raise RefusedError(
+                Refusal.KEYHOLDERS,
+                f"--colluders {limits.colluders} needs {min(2 * limits.colluders + 1, clients)} keyholders, and the "
+                f"roster has {len(self.members.keyholders)}. Have all sites name that many after `fedsocial kit trust "
+                "--keyholders`, or lower --colluders.",
+            )
+        if not settings.private and clients < (needed := self._least_uploads(exact=True)):
+            raise RefusedError(
+                Refusal.GROUP,
+                f"An exact sum over {clients} clients wouldn't hide this one from the server and "
+                f"--colluders {limits.colluders}. That takes {needed} clients.",
+            )
+        if (budget := Allowance.of(settings).budget) > self.limit * (1 + 1e-12):
+            needed_epsilon = math.ceil(100 * epsilon_of(rho=budget, delta=limits.max_delta) - 1e-9) / 100
+            raise RefusedError(
+                Refusal.BUDGET,
+                f"The server's run would cost a user ε = {needed_epsilon:g} at δ = {limits.max_delta:g}, past the "
+                f"limit of {limits.max_epsilon:g}. To allow it, start this client with --max-epsilon "
+                f"{needed_epsilon:g}. Or ask the server's operator for a smaller --epsilon.",
+            )
 
     def release(
-        self,
-        spec: RunSpec,
-        request: Request,
-        digest: Callable[[], bytes],
-        layout: Layout,
-        parts: Iterable[Contributions],
+        self, spec: RunSpec, request: Request, layout: Layout, parts: Iterable[Terms], hold: Hold = nullcontext
     ) -> Release:
-        """Check, charge, and only then look at the users' contributions."""
-        self._check(spec, request)
+        """Steps 1 and 2 of the secure sum: check, charge, and only then look at the users' contributions."""
+        account, digest = self._check(spec, request, layout), request.digest(self.members.fingerprint)
+        if (request.noise is None) == spec.settings.private:
+            raise RefusedError(Refusal.MODE, "The server's request doesn't match the privacy mode that it announced.")
+        if request.noise is None and request.fewest < self._least_uploads(exact=True):
+            raise RefusedError(Refusal.GROUP, f"An exact sum of {request.fewest} clients wouldn't hide this one.")
         rho = deviation = None
         if request.noise is not None:
             rho = cost_of(noise=request.noise)
-            deviation = noise.share_of(UNIT * request.noise, group=len(request.group), colluders=request.colluders)
+            deviation = noise.share_of(UNIT * request.noise, fewest=request.fewest, colluders=request.colluders)
             if deviation < noise.MIN_DEVIATION:
                 raise RefusedError(Refusal.NOISE, "The server asks for so little noise that rounding would spoil it.")
-            self._afford(rho)
-        self.ledger.charge(spec.run, request.attempt, request.purpose, rho)
+            if rho < Allowance.of(spec.settings).smallest_release * (1 - 1e-6):
+                raise RefusedError(Refusal.NOISE, "The server asks for a pass over the data at next to no cost.")
+        if account.closed or account.spent + (rho or 0) > account.reserved:
+            raise RefusedError(Refusal.BUDGET, "The server asks for more than this client has reserved for the run.")
+        keys = {name: self.members.keyholders[name] for name in request.keyholders}
+        self.ledger.charge(spec.run, request.attempt, digest, keys, request.purpose, rho)
+        return self._masked(request, digest, layout, parts, deviation, hold)
 
-        seed = self.simulated and self.simulated.seed and (*self.simulated.seed, request.attempt)
-        masked = self.simulated is None or self.simulated.masked
-        mask = self.keyring.mask(layout.size, request.group, digest()) if masked else None
-        return release(parts, layout, deviation=deviation, source=noise.generator(seed or None), mask=mask)
+    def probe(self, spec: RunSpec, request: Request) -> Release:
+        """The pads alone. They hold no data, and so cost nothing."""
+        layout = Layout(PROBE_WORDS)
+        self._check(spec, request, layout)
+        self.ledger.skip_to(spec.run, request.attempt)
+        return self._masked(request, request.digest(self.members.fingerprint), layout, (), None, nullcontext)
 
-    def _check(self, spec: RunSpec, request: Request) -> None:
-        group = set(request.group)
-        if (request.noise is None) == spec.settings.private:
-            raise RefusedError(Refusal.MODE, "The server's request doesn't match the privacy mode that it announced.")
-        if request.attempt <= self.ledger.entry(spec.run).attempt:
+    def refund(self, shown: Refund) -> None:
+        """Step 4: an upload that a trustworthy part of K will never open has cost nothing."""
+        account = self.ledger.runs.get(shown.run)
+        if account is None or (pending := account.pending) is None or not account.voids_left:
+            return
+        statement = void_statement(shown.run, pending.attempt, pending.digest)
+        if self._trusts(signers(statement, shown.signatures, pending.keyholders)):
+            self.ledger.refund(shown.run, pending)
+
+    def _check(self, spec: RunSpec, request: Request, layout: Layout) -> Account:
+        account, keyholders = self.ledger.runs.get(spec.run), set(request.keyholders)
+        if account is None or (request.run, request.spec) != (spec.run, spec.digest):
+            raise RefusedError(Refusal.NOT_JOINED, "The server asks about a run that this client hasn't joined.")
+        if request.size != layout.size:
+            raise RefusedError(Refusal.MALFORMED, "The server's request is for a release of the wrong size.")
+        if request.attempt <= account.attempt:
             raise RefusedError(Refusal.ATTEMPT, f"The server repeats attempt {request.attempt}, or goes back to it.")
-        if len(group) < len(request.group) or self.keyring.name not in group or not group.issubset(self.clients):
-            raise RefusedError(Refusal.GROUP, "The server names a group that isn't from this client's roster.")
+        if len(keyholders) < len(request.keyholders) or not keyholders <= self.members.keyholders.keys():
+            raise RefusedError(Refusal.KEYHOLDERS, "The server names keyholders that aren't those of the roster.")
+        if not self._trusts(request.keyholders):
+            raise RefusedError(Refusal.KEYHOLDERS, "The server names too few keyholders for this client to rely on.")
         if request.colluders < self.limits.colluders:
-            raise RefusedError(
-                Refusal.NOISE,
-                f"The server asks for noise that allows for fewer than --colluders {self.limits.colluders}.",
-            )
-        if request.noise is None and self.simulated is None and len(group) < self.limits.colluders + 2:
-            raise RefusedError(
-                Refusal.GROUP,
-                f"An exact sum over {len(group)} clients wouldn't hide this one from the server and "
-                f"--colluders {self.limits.colluders}. That takes {self.limits.colluders + 2} clients.",
-            )
+            raise RefusedError(Refusal.NOISE, f"The server allows for fewer than --colluders {self.limits.colluders}.")
+        if not self._least_uploads(exact=False) <= request.fewest <= len(self.members.clients):
+            raise RefusedError(Refusal.GROUP, f"The server would open a sum of {request.fewest} uploads.")
+        return account
 
-    def _afford(self, rho: float) -> None:
-        spent, delta = self.ledger.spent, self.limits.max_delta
-        if spent + rho > self._limit:
-            needed = math.ceil(100 * epsilon_of(rho=spent + rho, delta=delta)) / 100
-            left = affordable(self._limit - spent, delta)
-            smaller = f" Or ask the server's operator for one run of --epsilon {left:g} at most." if left else ""
-            raise RefusedError(
-                Refusal.BUDGET,
-                f"The server's run would bring this kit's users to ε = {needed:g} at δ = {delta:g}, past the limit "
-                f"of {self.limits.max_epsilon:g}; so far ε = {epsilon_of(rho=spent, delta=delta):.2f} is spent. "
-                f"To allow it, start this client with --max-epsilon {needed:g}.{smaller} "
-                "`fedsocial update` takes in new data at no cost.",
-            )
+    def _trusts(self, keyholders: Iterable[str]) -> bool:
+        return self.members.trustworthy(set(keyholders), client=self.keyring.name, colluders=self.limits.colluders)
+
+    def _least_uploads(self, *, exact: bool) -> int:
+        return self.members.least_uploads(exact=exact, colluders=self.limits.colluders)
+
+    def _masked(
+        self,
+        request: Request,
+        digest: str,
+        layout: Layout,
+        parts: Iterable[Terms],
+        deviation: float | None,
+        hold: Hold,
+    ) -> Release:
+        pads = self.keyring.upload_pads(request.keyholders, digest, layout.size)
+        return release(parts, layout, deviation=deviation, source=self._source(request), pads=pads, hold=hold)
+
+    def _source(self, request: Request) -> np.random.Generator:
+        return noise.generator()

@@ -20,6 +20,10 @@ log = logging.getLogger("fedsocial")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 
+class AbsentServerError(FedsocialError):
+    pass
+
+
 def take_part(app: ClientApp, kit: Kit, address: str, *, patience: float, finished: Callable[[], bool]) -> None:
     """Answer the server until `finished()` holds after a reply. Give up after `patience` seconds unconnected."""
     server, context = wire.Address.parse(address), client_context(kit.name)
@@ -33,9 +37,9 @@ def take_part(app: ClientApp, kit: Kit, address: str, *, patience: float, finish
                     wait = _Wait(server, patience)
                     reply = frame if frame == wire.PING else wire.frame(_answer(app, frame, context))
                     if finished():
-                        call.send_last(reply)
+                        call.reply_last(reply)
                         return
-                    call.send(reply)
+                    call.reply(reply)
         except UnreachableError as reason:
             wait.pause(reason)
 
@@ -69,8 +73,8 @@ class _Wait:
         self._pause = min(1.5 * self._pause, _LONGEST_PAUSE)
 
 
-def _absent(outcome: str, reason: UnreachableError) -> FedsocialError:
-    return FedsocialError(
+def _absent(outcome: str, reason: UnreachableError) -> AbsentServerError:
+    return AbsentServerError(
         f"{outcome}. {reason} Check the address and that the server is running, then give the same command again."
     )
 

@@ -10,6 +10,7 @@ import grpc
 from fedsocial_client.transport.handshake import SAME_ROSTER, UnreachableError, find_server, is_turned_away
 from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.kits import Kit, Roster
+from fedsocial_common.kits.roster import some_names
 from fedsocial_common.protocol import wire
 
 _DIAL_SECONDS = 10.0
@@ -33,10 +34,16 @@ class Call:
     def send(self, frame: bytes) -> None:
         self._outbox.put(frame)
 
-    def send_last(self, frame: bytes) -> None:
-        self.send(wire.LAST)
+    def reply(self, frame: bytes) -> None:
+        if len(frame) >= wire.LARGE_BYTES:
+            self.send(wire.LARGE + str(len(frame)).encode())
+            self.receive()  # GO
         self.send(frame)
+
+    def reply_last(self, frame: bytes) -> None:
+        self.send(wire.LAST)
         with suppress(UnreachableError):
+            self.reply(frame)
             self.receive_within(_GOODBYE_SECONDS)
 
     def receive(self) -> bytes:
@@ -91,21 +98,26 @@ def connect(kit: Kit, address: wire.Address, method: str) -> Iterator[Call]:
 
 def _compare(greeting: bytes, roster: Roster, address: wire.Address) -> None:
     try:
-        theirs, ours = wire.Greeting.model_validate_json(greeting), wire.Greeting.of(roster)
+        theirs = wire.Greeting.model_validate_json(greeting)
     except ValueError as error:
         raise other_version(f"The greeting of the server at {address} can't be read") from error
-    if theirs.protocol != ours.protocol:
+    if theirs.protocol != wire.PROTOCOL:
         raise other_version(
-            f"The server at {address} speaks protocol version {theirs.protocol}, and this client {ours.protocol}"
+            f"The server at {address} speaks protocol version {theirs.protocol}, and this client {wire.PROTOCOL}"
         )
-    there, here = theirs.certificates, ours.certificates
+    if not theirs.certificates:
+        return
+    there, here = theirs.certificates, roster.digests
     differences = {
         "only the server's has": there.keys() - here.keys(),
         "only this client's has": here.keys() - there.keys(),
         "they have different certificates for": {name for name in here if there.get(name, here[name]) != here[name]},
+        "only one has as keyholders": set(theirs.keyholders).symmetric_difference(roster.keyholders),
     }
-    if named := [f"{how} {', '.join(map(repr, sorted(names)))}" for how, names in differences.items() if names]:
-        raise FedsocialError(f"The server at {address} has another roster: {'; '.join(named)}. {SAME_ROSTER}")
+    named = [
+        f"{how} {some_names([repr(name) for name in sorted(names)])}" for how, names in differences.items() if names
+    ]
+    raise FedsocialError(f"The server at {address} has another roster: {'; '.join(named)}. {SAME_ROSTER}")
 
 
 def other_version(cause: str) -> FedsocialError:

@@ -42,8 +42,12 @@ class Ids:
 
     def take(self, rows: NDArray[np.bool_] | Positions) -> "Ids":
         """Some of the rows, with only the names that they use."""
-        used, codes = np.unique(self.codes[rows], return_inverse=True)
-        return Ids(self.names[used], codes)
+        codes = self.codes[rows]
+        if 8 * len(codes) < len(self.names):  # sorting a few rows is quicker than a pass over all names
+            used, codes = np.unique(codes, return_inverse=True)
+            return Ids(self.names[used], codes)
+        is_used = np.bincount(codes, minlength=len(self.names)) > 0
+        return Ids(self.names[is_used], (np.cumsum(is_used) - 1)[codes])
 
 
 def as_names(texts: Iterable[str]) -> Names:
@@ -52,8 +56,18 @@ def as_names(texts: Iterable[str]) -> Names:
 
 def positions(names: Names, vocabulary: Names) -> Positions:
     """Where each name stands in the vocabulary, or -1."""
+    if len(names) == len(vocabulary) and (names == vocabulary).all():
+        return np.arange(len(names))
     index = {name: position for position, name in enumerate(vocabulary.tolist())}
     return np.array([index.get(name, -1) for name in names.tolist()], dtype=np.int64)
+
+
+def rank_within(groups: Positions) -> Positions:
+    """For each row, how many rows before it are of the same group."""
+    order, rank = np.argsort(groups, kind="stable"), np.empty(len(groups), np.int64)
+    sizes = np.bincount(groups)
+    rank[order] = np.arange(len(groups)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return rank
 
 
 def keys(names: Names) -> NDArray[np.uint64]:

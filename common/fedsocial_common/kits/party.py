@@ -1,4 +1,4 @@
-"""One party's self-signed certificate: its name, its key for the secure sum and, for the server, its hosts."""
+"""One party's self-signed certificate: its name, its keys for the secure sum and, for the server, its hosts."""
 
 import ipaddress
 import re
@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+from cryptography.hazmat.primitives.asymmetric.ec import SECP256R1, EllipticCurvePrivateKey, EllipticCurvePublicKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedsocial_common.errors import InputError
+from fedsocial_common.privacy.members import key_text
 
 SERVER = "server"
 LIFETIME = timedelta(days=730)
@@ -34,6 +35,7 @@ class Party:
     certificate: x509.Certificate
     name: str
     exchange_key: X25519PublicKey
+    signing_key: str
     hosts: tuple[str, ...]
 
     @classmethod
@@ -42,12 +44,14 @@ class Party:
         [uri] = names.get_values_for_type(x509.UniformResourceIdentifier)
         identity = _IDENTITY.fullmatch(uri)
         hosts = tuple(str(name.value) for name in names if isinstance(name, x509.DNSName | x509.IPAddress))
-        if identity is None or (identity[1] == SERVER) != bool(hosts):
+        key = certificate.public_key()
+        on_our_curve = isinstance(key, EllipticCurvePublicKey) and isinstance(key.curve, SECP256R1)
+        if identity is None or (identity[1] == SERVER) != bool(hosts) or not on_our_curve:
             raise ValueError("not a fedsocial certificate")
         certificate.verify_directly_issued_by(certificate)
         exchange_key = X25519PublicKey.from_public_bytes(bytes.fromhex(identity[2]))
         X25519PrivateKey.generate().exchange(exchange_key)  # refuses a point that would make every shared key zero
-        return cls(certificate, identity[1], exchange_key, hosts)
+        return cls(certificate, identity[1], exchange_key, key_text(cast(EllipticCurvePublicKey, key)), hosts)
 
     @property
     def pem(self) -> bytes:
@@ -71,16 +75,29 @@ class Party:
         return None
 
 
-def read_parties(path: Path) -> list[Party]:
-    """The parties whose certificates a PEM file holds."""
+def read_pem(path: Path) -> bytes:
     try:
-        return [Party.of(certificate) for certificate in x509.load_pem_x509_certificates(path.read_bytes())]
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}. Check the path and who may read it.") from error
-    except (ValueError, TypeError, x509.ExtensionNotFound, InvalidSignature, UnsupportedAlgorithm) as error:
+
+
+def read_parties(path: Path) -> tuple[Party, ...]:
+    """The parties whose certificates a PEM file holds."""
+    try:
+        return parties_in(read_pem(path))
+    except ValueError as error:
         raise InputError(
             f"{path} is damaged, or isn't a fedsocial certificate or roster. Get a new copy from the kit it came from."
         ) from error
+
+
+def parties_in(pem: bytes) -> tuple[Party, ...]:
+    """Raises ValueError if it holds anything else."""
+    try:
+        return tuple(Party.of(certificate) for certificate in x509.load_pem_x509_certificates(pem))
+    except (TypeError, x509.ExtensionNotFound, InvalidSignature, UnsupportedAlgorithm) as error:
+        raise ValueError("not a fedsocial certificate") from error
 
 
 def certify(key: EllipticCurvePrivateKey, name: str, hosts: Sequence[str]) -> Party:

@@ -1,6 +1,9 @@
 """What a model is, and its weights as the one flat vector that the server holds."""
 
+import copy
+import threading
 from collections.abc import Iterator
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -23,6 +26,9 @@ class Model(nn.Module):
     # True promises that `forward` also works when each parameter has a leading axis with a copy for each user.
     # One pass then gives every user's own gradient. Otherwise users are run one by one, which is much slower.
     broadcasts: ClassVar[bool] = False
+    hops: int = 1  # how far from a user the links can matter
+    # True says that the attention ignores the length of the vectors, so that an embedding is linear in them.
+    linear: ClassVar[bool] = False
 
     def __init__(self, inputs: int, outputs: int, settings: Training) -> None:
         super().__init__()
@@ -43,10 +49,14 @@ class Network:
             if weight.requires_grad and (social or not name.startswith("friends."))
         }
         self._tied = len(list(model.parameters())) < len(list(model.named_parameters(remove_duplicate=False)))
+        self._spare = copy.deepcopy(model)
+        self._copies: dict[int, nn.Module] = {}
+        self._start = {name: weight.detach() for name, weight in model.named_parameters()}
+        self.hops = int(getattr(model, "hops", 1))
         self.size = sum(shape.numel() for shape in self.shapes.values())
 
     def initial(self) -> NDArray[np.float32]:
-        return self.flatten(dict(self.model.named_parameters()))
+        return self.flatten(self._start)
 
     def for_friends(self) -> NDArray[np.bool_]:
         """Which of the weights serve only for friends."""
@@ -70,22 +80,35 @@ class Network:
         such copies together with friends."""
         if weights.dim() == 2 and not self.broadcasts:
             return self.embed_apart(weights, batch)
-        embeddings: Tensor = functional_call(self.model, self.named(weights), (batch,), tie_weights=self._tied)
+        embeddings: Tensor = functional_call(self._lent(), self.named(weights), (batch,), tie_weights=self._tied)
         return embeddings
 
     def embed_apart(self, weights: Tensor, batch: Batch) -> Tensor:
         """Each user in a batch of their own, with their row of `weights` [users, size], and without friends."""
-        return torch.cat([self.embed(own, one) for own, one in zip(weights.unbind(), _each_user(batch), strict=True)])
+        pairs = zip(weights.unbind(), _each_user(batch), strict=True)
+        return torch.cat([self.embed(own.clone(), one) for own, one in pairs])
 
-    def with_friends(self, weights: NDArray[np.float32]) -> tuple["Network", NDArray[np.float32]]:
-        """The whole model, for the personal stage, with the weights that it starts from."""
+    def _lent(self) -> nn.Module:
+        """`functional_call` swaps a module's parameters while it runs, so each thread has a copy of its own."""
+        thread = threading.get_ident()
+        if thread not in self._copies:
+            self._copies[thread] = self.model if thread == threading.main_thread().ident else copy.deepcopy(self._spare)
+        return self._copies[thread]
+
+    @cached_property
+    def whole(self) -> "Network":
+        """With the weights that serve only for friends, too."""
+        return Network(copy.deepcopy(self._spare), social=True)
+
+    def with_friends(self, weights: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The weights from which the `whole` network starts in the personal stage."""
         given = self.named(torch.tensor(weights))
-        start = {
-            name: given.get(name, given.get(name.replace("friends.", "items.", 1), fresh))
-            for name, fresh in self.model.named_parameters()
-        }
-        whole = Network(self.model, social=True)
-        return whole, whole.flatten(start)
+        return self.whole.flatten(
+            {
+                name: given.get(name, given.get(name.replace("friends.", "items.", 1), fresh))
+                for name, fresh in self._start.items()
+            }
+        )
 
 
 def _each_user(batch: Batch) -> Iterator[Batch]:
@@ -99,4 +122,5 @@ def _each_user(batch: Batch) -> Iterator[Batch]:
     )
     for own, scale, vectors, features in zip(*parts, strict=True):
         items = Segments(torch.zeros(len(vectors), dtype=torch.int64), 1)
-        yield Batch(own, scale, items, vectors, features, nobody, nobody.owner)
+        # Copies, since a library may round otherwise for memory that is aligned otherwise.
+        yield Batch(own.clone(), scale.clone(), items, vectors.clone(), features.clone(), nobody, nobody.owner)

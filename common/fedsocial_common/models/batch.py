@@ -1,6 +1,7 @@
 """A batch of users and their neighbours, and the segment operations that handle all of them in one pass.
 
-Each operation states its own gradient, which saves autograd many passes over the edges.
+Each operation states its own gradient, which saves autograd many passes over the edges. And each gives a user the same
+bits wherever they stand in the batch: see `exact`.
 """
 
 from collections.abc import Callable
@@ -40,11 +41,11 @@ class Segments:
 
     def sum(self, values: Tensor) -> Tensor:
         """[edges, ...] to [users, ...]."""
-        return _step(lambda: self._sum(values), lambda g: [self._spread(g)], values)
+        return with_gradient(lambda: self._sum(values), lambda g: [self._spread(g)], values)
 
     def spread(self, values: Tensor) -> Tensor:
         """[users, ...] to [edges, ...]."""
-        return _step(lambda: self._spread(values), lambda g: [self._sum(g)], values)
+        return with_gradient(lambda: self._spread(values), lambda g: [self._sum(g)], values)
 
     def mean(self, values: Tensor) -> Tensor:
         """[edges, width] to [users, width], which is zero for a user with no edges."""
@@ -54,9 +55,12 @@ class Segments:
         """Each of `values` [edges, width] with its user's key. `keys` is [users, width], or [width] for all."""
         if keys.dim() == 1:
             return values @ keys
-        return _step(
+        return with_gradient(
             lambda: self._dot(keys, values),
-            lambda g: [self._sum(values, g), self._spread(keys, g) if values.requires_grad else None],
+            lambda g: [
+                self._sum(values, g) if keys.requires_grad else None,
+                self._spread(keys, g) if values.requires_grad else None,
+            ],
             *(keys, values),
         )
 
@@ -65,7 +69,9 @@ class Segments:
         top = torch.segment_reduce(scores.detach(), "max", lengths=self.counts, unsafe=True)
         raised = (scores.detach() - self._spread(top)).exp_()
         alpha = raised.div_(self._spread(self._sum(raised)))
-        return self.note(_step(alpha.clone, lambda g: [alpha * (g - self._spread(self._sum(alpha * g)))], scores))
+        return self.note(
+            with_gradient(alpha.clone, lambda g: [alpha * (g - self._spread(self._sum(alpha * g)))], scores)
+        )
 
     def note(self, attention: Tensor) -> Tensor:
         if self.noted is not None and len(self):
@@ -75,19 +81,21 @@ class Segments:
     def attend(self, scores: Tensor, values: Tensor) -> Tensor:
         """Σ softmax(scores) · values, from [edges] and [edges, width] to [users, width]."""
         alpha = self.softmax(scores)
-        return _step(
-            lambda: self._sum(values, alpha), lambda g: [self._dot(g, values), self._spread(g, alpha)], alpha, values
+        return with_gradient(
+            lambda: self._sum(values, alpha),
+            lambda g: [self._dot(g, values), self._spread(g, alpha) if values.requires_grad else None],
+            *(alpha, values),
         )
 
     def _sum(self, values: Tensor, weight: Tensor | None = None) -> Tensor:
         if values.dim() == 1 or not values.numel():
             return values.new_zeros(self.users, *values.shape[1:]).index_add_(0, self.owner, values)
-        return _bags(values.flatten(1), *self.bags, weight).view(-1, *values.shape[1:])
+        return weighted_sums(values.flatten(1), *self.bags, weight).view(-1, *values.shape[1:])
 
     def _spread(self, values: Tensor, weight: Tensor | None = None) -> Tensor:
         if weight is None:
             return values.contiguous().index_select(0, self.owner)
-        return _bags(values, self.owner, self.bags[0], weight)
+        return weighted_sums(values, self.owner, self.bags[0], weight)
 
     def _dot(self, keys: Tensor, values: Tensor) -> Tensor:
         return self._spread(keys).mul_(values).sum(-1)
@@ -118,31 +126,33 @@ def transform(matrix: Tensor, vectors: Tensor) -> Tensor:
             _products(matrix.mT, g) if vectors.requires_grad else None,
         ]
 
-    return _step(lambda: _products(matrix, vectors), backward, matrix, vectors)
+    return with_gradient(lambda: _products(matrix, vectors), backward, matrix, vectors)
 
 
 def squares(vectors: Tensor) -> Tensor:
     """Each vector's squared length."""
-    return _step(lambda: (vectors * vectors).sum(-1), lambda g: [vectors * (2 * g)[..., None]], vectors)
+    return with_gradient(lambda: (vectors * vectors).sum(-1), lambda g: [vectors * (2 * g)[..., None]], vectors)
 
 
 def _products(matrices: Tensor, vectors: Tensor) -> Tensor:
-    if matrices.stride(0) or not matrices.numel():
+    if (matrices.stride(0) and len(matrices) > 1) or not matrices.numel():
         return (matrices * vectors[:, None, :]).sum(-1)
     # The copies are views of one matrix. With `@`, a user's rounding could depend on their place in the batch.
     users, width = vectors.shape
     columns = torch.arange(width, device=vectors.device).expand(users, -1)
     starts = torch.arange(0, users * width, width, device=vectors.device)
-    return _bags(matrices[0].T, columns.flatten(), starts, vectors.flatten())
+    return weighted_sums(matrices[0].T, columns.flatten(), starts, vectors.flatten())
 
 
-def _bags(table: Tensor, rows: Tensor, starts: Tensor, weight: Tensor | None) -> Tensor:
+def weighted_sums(table: Tensor, rows: Tensor, starts: Tensor, weight: Tensor | None) -> Tensor:
     """Σ weight[k] · table[rows[k]] from each start to the next, which is several times quicker than `index_add_`."""
     weight = None if weight is None else weight.detach().contiguous()
     return torch.embedding_bag(table.detach().contiguous(), rows, starts, per_sample_weights=weight)[0]
 
 
-def _step(forward: Callable[[], Tensor], backward: Callable[[Tensor], list[Tensor | None]], *inputs: Tensor) -> Tensor:
+def with_gradient(
+    forward: Callable[[], Tensor], backward: Callable[[Tensor], list[Tensor | None]], *inputs: Tensor
+) -> Tensor:
     """`forward()` as one step of autograd. `backward` turns the gradient of its result into those of the `inputs`."""
     return _Step.apply(forward, backward, *inputs)  # type: ignore[no-untyped-call, no-any-return]
 

@@ -5,6 +5,7 @@ each LSTM, so that depth does no harm, and starts at even weights with the LSTM 
 each channel in place of a matrix, since few weights are what noise and few labels can pay for.
 """
 
+from functools import reduce
 from typing import ClassVar
 
 import torch
@@ -13,6 +14,7 @@ from torch.nn.functional import normalize, relu
 
 from fedsocial_common.models.base import Model
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, transform
+from fedsocial_common.models.exact import sigmoid, tanh
 from fedsocial_common.models.neighbours import Affine, Neighbours
 from fedsocial_common.settings.training import Training
 
@@ -40,18 +42,18 @@ class PublishedLayer(nn.Module):
     def breadth(self, x: Tensor, neighbours: Neighbours) -> Tensor:
         heads = []
         for matrix, a in zip(self.W.unbind(-3), self.a.unbind(-3), strict=True):
-            query, key = (a @ matrix * (not self.even)).unbind(-2)
+            query, key = (_through(a, matrix) * (not self.even)).unbind(-2)
             heads.append(transform(matrix, neighbours.attend(x, query, key)))
-        return _tanh(_mean(heads) + self.bias)
+        return tanh(_mean(heads) + self.bias)
 
     def depth(self, read: list[Tensor], memory: Memory | None) -> Memory:
         """The first layer has no memory, which is the same as one of zeros."""
         joined = torch.cat(read if memory is None else [*read, memory[0]], dim=1)
         enter, forget, new, leave = self.gates[..., : joined.shape[1]].chunk(4, dim=-2)
-        c = transform(enter, joined).sigmoid() * _tanh(transform(new, joined))
+        c = sigmoid(transform(enter, joined)) * tanh(transform(new, joined))
         if memory is not None:
-            c = c.addcmul(transform(forget, joined).sigmoid(), memory[1])
-        return transform(leave, joined).sigmoid() * _tanh(c), c
+            c = c + sigmoid(transform(forget, joined)) * memory[1]
+        return sigmoid(transform(leave, joined)) * tanh(c), c
 
 
 class TunedLayer(nn.Module):
@@ -73,16 +75,17 @@ class TunedLayer(nn.Module):
         bonus = None if self.even else self._bonus(x, neighbours.batch)
         scorers = (self.a * (not self.even)).unbind(-3)
         heads = [neighbours.attend(x, a[..., 0, :], a[..., 1, :], bonus) for a in scorers]
-        carried = torch.lerp(_mean(heads), start, torch.sigmoid(_KEEP + _SHARPNESS * self.keep))
-        return carried, _tanh(transform(self.W, torch.cat(heads, dim=1)))
+        attended = _mean(heads)
+        carried = attended + sigmoid(_KEEP + _SHARPNESS * self.keep) * (start - attended)
+        return carried, tanh(transform(self.W, torch.cat(heads, dim=1)))
 
     def depth(self, read: Tensor, x: Tensor, c: Tensor) -> Memory:
         enter, forget, leave = (
-            torch.sigmoid(_OPEN + gate[..., 0, :] + gate[..., 1, :] * read + gate[..., 2, :] * x)
+            sigmoid(_OPEN + gate[..., 0, :] + gate[..., 1, :] * read + gate[..., 2, :] * x)
             for gate in self.gates.unbind(-3)
         )
         c = forget * c + enter * read
-        return leave * _tanh(c), c
+        return leave * tanh(c), c
 
     def _bonus(self, x: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         of_items = batch.items.dot(self.edge, batch.item_features)
@@ -102,7 +105,6 @@ class GeniePath(Model):
     def __init__(self, inputs: int, outputs: int, settings: Training) -> None:
         super().__init__(inputs, outputs, settings)
         self.tuned, self.classifies = settings.variant == "tuned", settings.task == "classification"
-        # How far from a user the links can matter.
         self.hops = 1 if self.lazy and not self.tuned else settings.layers
         width = settings.width or _WIDTH if self.classifies else inputs
         # A tuned recommender works on the user's vector as it is.
@@ -153,9 +155,10 @@ class GeniePathLazy(GeniePath):
 
 
 def _mean(heads: list[Tensor]) -> Tensor:
-    return heads[0] if len(heads) == 1 else torch.stack(heads).mean(dim=0)
+    """A running sum, since `mean` over a stack adds the last few users' heads in another order."""
+    return heads[0] if len(heads) == 1 else reduce(torch.add, heads) / len(heads)
 
 
-def _tanh(x: Tensor) -> Tensor:
-    """On a CPU, torch's sigmoid is ten times quicker than its tanh."""
-    return (2 * x).sigmoid_().mul(2).sub_(1)
+def _through(a: Tensor, matrix: Tensor) -> Tensor:
+    """a W for the two rows of `a`, so that a · W x is computed as (a W) · x and no matrix meets an edge."""
+    return a @ matrix if a.dim() == 2 else torch.stack([transform(matrix.mT, row) for row in a.unbind(1)], dim=1)

@@ -45,7 +45,7 @@ class Neighbours:
         A `bonus` adds to the scores of the item edges and of the friend edges.
         """
         items, friends, friend = self.batch.items, self.batch.friends, self.batch.friend
-        asks, offers = transform(torch.stack([query, key], dim=-2), x).unbind(1)
+        asks, offers = (x @ each if each.dim() == 1 else (x * each).sum(-1) for each in (query, key))
         scores = [asks + offers, self._item_scores(asks, key), friends.spread(asks) + offers.index_select(0, friend)]
         joined = leaky_relu(torch.cat(scores), 0.2)
         if bonus is not None:

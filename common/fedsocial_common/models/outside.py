@@ -1,5 +1,6 @@
 """A model from outside fedsocial: its import, and a trial on made-up users before it meets real ones."""
 
+import logging
 import pkgutil
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from fedsocial_common.errors import InputError
 from fedsocial_common.models.base import Network
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments
 from fedsocial_common.settings.training import Training
+
+log = logging.getLogger("fedsocial")
 
 _ITEMS_EACH = (3, 0, 1, 6, 2)
 _USERS = len(_ITEMS_EACH)
@@ -34,6 +37,13 @@ def outside_network(inputs: int, outputs: int, settings: Training) -> Network:
         ) from error
     if fault:
         raise InputError(f"--model {name} {fault}")
+    if settings.private and network.broadcasts and not _rounds_alike(network, inputs, settings):
+        log.warning(
+            "--model %s rounds a user's numbers differently in different places of a batch, as `sigmoid` and `@` do. "
+            "Users are run one by one instead, which is slower. `fedsocial_common.models.exact` has forms that don't.",
+            name,
+        )
+        network.broadcasts = False
     return network
 
 
@@ -62,6 +72,24 @@ def broken_rule(network: Network, batch: Batch) -> str | None:
     return None
 
 
+def _rounds_alike(network: Network, width: int, settings: Training) -> bool:
+    """Whether the users of a large batch get the same bits without the first few of them."""
+    batch = _made_up(width, with_items=settings.task != "classification", repeats=27)
+    weights = (torch.tensor(network.initial()) + 0.3 * torch.randn(network.size)).expand(len(batch.own), -1)
+    whole = _with_gradients(network, weights, batch, apart=False)
+    for first in (1, 2, 7, len(batch.own) - 1):
+        edge = int(batch.items.bags[1][first])
+        items, nobody = Segments(batch.items.owner[edge:] - first, len(batch.own) - first), batch.friends
+        tail = Batch(
+            *(batch.own[first:], batch.scale[first:], items, batch.item_vectors[edge:], batch.item_features[edge:]),
+            *(Segments.none(items.users), nobody.owner),
+        )
+        found = _with_gradients(network, weights[first:], tail, apart=False)
+        if not all(torch.equal(part, each[len(each) - len(part) :]) for part, each in zip(found, whole, strict=True)):
+            return False
+    return True
+
+
 def _import(name: str) -> type[nn.Module]:
     try:
         kind = pkgutil.resolve_name(name)
@@ -74,11 +102,11 @@ def _import(name: str) -> type[nn.Module]:
     return kind
 
 
-def _made_up(width: int, *, with_items: bool) -> Batch:
-    counts, nobody = torch.tensor(_ITEMS_EACH) * with_items, Segments.none(_USERS)
-    items = Segments(torch.repeat_interleave(counts), _USERS)
+def _made_up(width: int, *, with_items: bool, repeats: int = 1) -> Batch:
+    counts = torch.tensor(_ITEMS_EACH * repeats) * with_items
+    items, nobody = Segments(torch.repeat_interleave(counts), len(counts)), Segments.none(len(counts))
     vectors, features = torch.randn(len(items), width), torch.randn(len(items), EDGE_FEATURES)
-    return Batch(torch.randn(_USERS, width), counts.float().sqrt(), items, vectors, features, nobody, nobody.owner)
+    return Batch(torch.randn(len(counts), width), counts.float().sqrt(), items, vectors, features, nobody, nobody.owner)
 
 
 def _wrong_shape(network: Network, batch: Batch, outputs: int) -> str | None:

@@ -1,5 +1,7 @@
 """From `--model` to a model."""
 
+from functools import lru_cache
+
 import torch
 
 from fedsocial_common.errors import InputError
@@ -8,6 +10,7 @@ from fedsocial_common.models.baselines import FedGNN, FedMF
 from fedsocial_common.models.fesog import FeSoG
 from fedsocial_common.models.geniepath import GeniePath, GeniePathLazy
 from fedsocial_common.models.outside import outside_network
+from fedsocial_common.models.ranking_fesog import RankingFeSoG
 from fedsocial_common.settings.training import Training
 
 MODELS: dict[str, type[Model]] = {
@@ -22,12 +25,16 @@ NEED_ITEMS = ("fesog", "fedgnn", "fedmf")  # and so can't classify
 
 def build(inputs: int, outputs: int, settings: Training) -> Network:
     """The part of the model that the federation trains. Every party builds the same one from the same settings."""
+    return _built(inputs, outputs, settings, torch.get_default_device())
+
+
+@lru_cache(maxsize=64)
+def _built(inputs: int, outputs: int, settings: Training, device: torch.device) -> Network:
     # A GPU would draw other numbers from the same seed.
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(settings.seed or 0)
         network = (outside_network if ":" in settings.model else _own_network)(inputs, outputs, settings)
-    network.model.to(torch.get_default_device())
-    return network
+    return network if device.type == "cpu" else Network(network.model.to(device), social=not settings.private)
 
 
 def _own_network(inputs: int, outputs: int, settings: Training) -> Network:
@@ -36,7 +43,9 @@ def _own_network(inputs: int, outputs: int, settings: Training) -> Network:
             f"--model {settings.model}: choose one of {', '.join(MODELS)}, or your own as package.module:Class."
         )
     _refuse_idle_ablations(settings)
-    return Network(MODELS[settings.model](inputs, outputs, settings), social=not settings.private)
+    ranks = (settings.model, settings.task, settings.variant) == ("fesog", "ranking", "tuned")
+    kind = RankingFeSoG if ranks else MODELS[settings.model]
+    return Network(kind(inputs, outputs, settings), social=not settings.private)
 
 
 def _refuse_idle_ablations(settings: Training) -> None:
@@ -52,3 +61,10 @@ def _refuse_idle_ablations(settings: Training) -> None:
     for part in settings.without:
         if absent[part]:
             raise InputError(f"--without {part}: {absent[part]}. Leave that option out.")
+
+
+def build_as_in_format_1(length: int, settings: Training) -> Network:
+    """The whole network of a stored model. FeSoG then had one form for rating and ranking."""
+    return build(
+        length, length, settings.model_copy(update={"task": "rating"}) if settings.model == "fesog" else settings
+    ).whole

@@ -1,1 +1,1 @@
-"""The privacy maths: accounting, clipping, noise and masks. `release.py` joins them; start reading there."""
+"""The privacy maths: accounting, clipping, noise and the secure sum. `release.py` joins them; start reading there."""

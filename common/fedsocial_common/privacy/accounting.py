@@ -4,6 +4,8 @@ Costs ρ add up, and a fixed limit on their sum holds even when the server choos
 (Feldman and Zrnic 2021, Theorem 4.3).
 """
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +27,7 @@ def epsilon_of(*, rho: float, delta: float) -> float:
     return max(0.0, float(np.min(rho * _ORDERS + _conversion(delta)))) if rho > 0 else 0.0
 
 
+@lru_cache
 def rho_of(*, epsilon: float, delta: float) -> float:
     """The largest ρ that is (ε, δ)-DP."""
     return max(0.0, float(np.max((epsilon - _conversion(delta)) / _ORDERS)))

@@ -1,7 +1,7 @@
 """Bounds each user's whole contribution, and sums the users as integers."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,10 @@ from fedsocial_common.data.ids import Positions
 
 UNIT = 2**24  # integer units in a length of 1
 MAX_USERS = 2**32  # the public cap: UNIT * MAX_USERS leaves 7 bits of a signed 64-bit word for the noise
+_FACTOR_UNIT = 2**12  # √UNIT, for each of the two factors of an outer product
 _MARGIN = 1 - 2**-10  # covers the rounding of a float32 norm
+
+Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -64,24 +67,78 @@ class Contributions:
         factors = _MARGIN / np.sqrt(np.maximum(squares, 1)) if clip else 1
         return np.where(np.isfinite(squares), factors, 0).astype(np.float32)
 
+    def add_to(self, dense: Integers, table: Integers, *, clip: bool) -> None:
+        merged = self.merged(len(table))
+        factors = merged.factors(clip=clip) * np.float32(UNIT)
+        dense += _integers(merged.dense, factors).sum(axis=0)
+        if len(merged.row):
+            table += sum_rows(merged.row, _integers(merged.values, factors[merged.user]), len(table))
 
-def bounded_sum(parts: Iterable[Contributions], layout: Layout, *, clip: bool) -> NDArray[np.int64]:
+
+@dataclass(frozen=True)
+class OuterProducts:
+    """User u adds the matrix left[u] right[u]ᵀ to the table, whose length is the product of those two vectors' lengths.
+
+    So each vector is clipped and truncated by itself, and the sum is one product of integer matrices.
+    """
+
+    left: scipy.sparse.csr_array  # [users, rows]
+    right: scipy.sparse.csr_array | NDArray[np.floating]  # [users, width]
+
+    def add_to(self, dense: Integers, table: Integers, *, clip: bool) -> None:
+        left, right = _bounded_rows(self.left), _bounded_rows(scipy.sparse.csr_array(self.right))
+        # Sparse times dense is far quicker, unless `right` is nearly empty.
+        product = left.T @ (right.toarray() if 8 * right.nnz > np.prod(right.shape) else right)
+        if isinstance(product, np.ndarray):
+            table += product
+        else:
+            entries = scipy.sparse.coo_array(product)
+            table[entries.row, entries.col] += entries.data
+
+
+@dataclass(frozen=True)
+class ClientSum:
+    """Many users' terms, already added up. No user's part of it can be bounded, so it serves exact sums only."""
+
+    dense: NDArray[np.floating]  # [dense]
+    table: NDArray[np.floating] | None = None  # [len(rows), width]
+    rows: Positions | slice = field(default_factory=lambda: slice(None))  # distinct
+
+    def add_to(self, dense: Integers, table: Integers, *, clip: bool) -> None:
+        if clip:
+            raise TypeError("a private release needs each user's own term")
+        if np.isfinite(self.dense).all() and (self.table is None or np.isfinite(self.table.sum())):
+            dense += (self.dense * UNIT).astype(np.int64)
+            if self.table is not None:
+                table[self.rows] += (self.table * UNIT).astype(np.int64)
+
+
+Terms = Contributions | OuterProducts | ClientSum
+
+
+def bounded_sum(parts: Iterable[Terms], layout: Layout, *, clip: bool) -> Integers:
     """With `clip`, one user moves the result by at most UNIT in L2: truncating toward zero never lengthens."""
     total = np.zeros(layout.size, np.int64)
-    table = total[layout.dense :].reshape(layout.rows, layout.width)
-    for unmerged in parts:
-        part = unmerged.merged(layout.rows)
-        factors = part.factors(clip=clip) * np.float32(UNIT)
-        total[: layout.dense] += _integers(part.dense, factors).sum(axis=0)
-        if len(part.row):
-            table += sum_rows(part.row, _integers(part.values, factors[part.user]), layout.rows)
+    for part in parts:
+        part.add_to(total[: layout.dense], total[layout.dense :].reshape(layout.rows, layout.width), clip=clip)
     return total
 
 
 def _squares(values: NDArray[np.float32]) -> NDArray[np.float64]:
-    # A long row is summed in float64, so that its rounding stays within the margin.
-    kind = np.float32 if values.shape[1] <= 4096 else np.float64
-    return np.asarray(np.einsum("ij,ij->i", values, values, dtype=kind), np.float64)
+    """Each row's squared length. NumPy sums a contiguous row pairwise, whatever the other rows are."""
+    with np.errstate(over="ignore"):
+        return np.asarray(np.square(values, order="C").sum(axis=1), np.float64)
+
+
+def _bounded_rows(vectors: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+    """Integers, with each row at most _FACTOR_UNIT long. A row that isn't finite becomes zero."""
+    vectors.sum_duplicates()
+    user = np.repeat(np.arange(vectors.shape[0]), np.diff(vectors.indptr))
+    values = vectors.data.astype(np.float64)
+    squares = np.bincount(user, values * values, vectors.shape[0])
+    scaled = values * (_FACTOR_UNIT * _MARGIN / np.sqrt(np.maximum(squares, 1)))[user]
+    integers = np.where(np.isfinite(squares)[user], scaled, 0).astype(np.int64)
+    return scipy.sparse.csr_array((integers, vectors.indices, vectors.indptr), vectors.shape)
 
 
 def _integers(values: NDArray[np.float32], factors: NDArray[np.float32]) -> NDArray[np.int64]:

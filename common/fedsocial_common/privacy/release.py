@@ -1,14 +1,18 @@
-"""From users' contributions to a release, and from a group's releases to their sum."""
+"""From users' contributions to a release, and from the clients' releases to their sum."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedsocial_common.privacy.clipping import UNIT, Contributions, Layout, bounded_sum
+from fedsocial_common.privacy.clipping import MAX_USERS, UNIT, Layout, Terms, bounded_sum
 from fedsocial_common.privacy.masks import Words
 from fedsocial_common.privacy.noise import discrete_gaussian
+
+Hold = Callable[[], AbstractContextManager[object]]  # makes a block last for a time that its work doesn't show in
+_WIDEST_NOISE = 12  # deviations
 
 
 @dataclass(frozen=True)
@@ -19,27 +23,34 @@ class Release:
 
 
 def release(
-    contributions: Iterable[Contributions],
+    contributions: Iterable[Terms],
     layout: Layout,
     *,
     deviation: float | None,
     source: np.random.Generator,
-    mask: Words | None,
+    pads: Words,
+    hold: Hold = nullcontext,
 ) -> Release:
-    """Clip, sum, add this client's share of the noise (in integer units), and mask.
+    """The pads, plus this client's share of the noise (in integer units), plus its users' clipped sum.
 
-    Under `secure` there is no deviation, and nothing is clipped. A simulation may skip the mask, since masks cancel.
+    Under `secure` there is no deviation, and nothing is clipped. `pads` is added to in place.
     """
-    total = bounded_sum(contributions, layout, clip=deviation is not None)
     if deviation is not None:
-        total += discrete_gaussian(deviation, layout.size, source)
-    words = total.view(np.uint64)
-    return Release(words if mask is None else words + mask)
+        pads += discrete_gaussian(deviation, layout.size, source).view(np.uint64)
+    with hold():
+        pads += bounded_sum(contributions, layout, clip=deviation is not None).view(np.uint64)
+    return Release(pads)
+
+
+def is_possible(words: Words, noise: float) -> bool:
+    """Whether honest clients can have made this sum. A word whose pads didn't cancel passes with a chance of 2⁻⁷."""
+    signed, cap = words.view(np.int64), UNIT * (MAX_USERS + _WIDEST_NOISE * noise)
+    return -cap <= int(signed.min(initial=0)) and int(signed.max(initial=0)) <= cap
 
 
 @dataclass(frozen=True)
 class Total:
-    """The sum over all users of a group: `dense` [dense] and `table` [rows, width], with the noise's deviation."""
+    """The sum over the users of many clients: `dense` [dense] and `table` [rows, width], with the noise's deviation."""
 
     dense: NDArray[np.float64]
     table: NDArray[np.float64]
@@ -47,5 +58,8 @@ class Total:
 
     @classmethod
     def of(cls, words: Words, layout: Layout, noise: float) -> "Total":
-        values = words.view(np.int64) / UNIT
+        return cls.laid_out(words.view(np.int64) / UNIT, layout, noise)
+
+    @classmethod
+    def laid_out(cls, values: NDArray[np.float64], layout: Layout, noise: float) -> "Total":
         return cls(values[: layout.dense], values[layout.dense :].reshape(layout.rows, layout.width), noise)

@@ -1,22 +1,56 @@
-"""The files that a command reads, and how a simulation divides them."""
+"""The files that a command reads, how their rows are understood, and how a simulation divides them."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, field_validator
 
 from fedsocial_common.settings.base import Listed, Settings
+
+MOST_CLIENTS = 10_000
+MOST_STRENGTH = 1e15  # so that no sum of strengths overflows
+
+TimeFormat = Literal["day-first", "month-first", "year-first", "spreadsheet", "numbers"]
+AsText = Annotated[str, BeforeValidator(str)]  # TOML and Python may give a number or a date
 
 
 class PublicFiles(Settings):
     """public files"""
 
     catalogue: Path | None = Field(None, description="the public list of item ids, or of labels, one on each line")
+    item_features: Path | None = Field(
+        None, description="what is public about items: item, then columns of numbers, words, or words joined by |"
+    )
     feature_names: Path | None = Field(None, description="for classification, the public list of feature names")
     start_from: Path | None = Field(None, description="an earlier run whose shared parameters this one starts from")
 
 
-class DataFiles(Settings):
+class RowOptions(Settings):
+    """How the rows of DATA, --valid and --test are understood."""
+
+    weights: Listed[str] = Field((), description="the strength of each kind of `event`, as in view=1,purchase=5")
+    missing: AsText | None = Field(None, description="skip the rows that have this in place of a value, such as -1")
+    skip_incomplete: bool = Field(False, description="skip the rows that lack a user, an item or a value")
+    time_format: TimeFormat | None = Field(None, description="how to read times that could mean two things")
+
+    @field_validator("weights", mode="before")
+    @classmethod
+    def _from_a_mapping(cls, weights: Any) -> Any:
+        return [f"{kind}={weight}" for kind, weight in weights.items()] if hasattr(weights, "items") else weights
+
+    @field_validator("weights")
+    @classmethod
+    def _kinds_with_numbers(cls, weights: tuple[str, ...]) -> tuple[str, ...]:
+        _by_kind(weights)
+        return weights
+
+    @property
+    def weight_of_kind(self) -> dict[str, float]:
+        """The kinds are in lower case."""
+        return _by_kind(self.weights)
+
+
+class DataFiles(RowOptions):
     """data options"""
 
     friends: Path | None = Field(None, description="who names whom: user, friend and perhaps client")
@@ -25,8 +59,39 @@ class DataFiles(Settings):
     columns: Listed[str] | None = Field(None, description="DATA's columns in order, with _ for one to skip")
 
 
-class Simulation(Settings):
+class Division(Settings):
+    """dividing the users"""
+
+    clients: int = Field(
+        10, ge=1, le=MOST_CLIENTS, description="how many clients the users are divided among, unless DATA names them"
+    )
+    partition: Literal["random", "community", "taste"] = Field(
+        "random", description="community keeps friends together, and taste makes clients whose users differ"
+    )
+    sizes: Literal["equal", "zipf"] = Field("equal", description="under zipf, client k has 1/k of the first's users")
+    dirichlet: float = Field(
+        0.5, ge=1e-3, le=1e6, description="for --partition taste: near 0, each client has one taste; at 100, all mix"
+    )
+
+
+class Simulation(Division):
     """simulation options"""
 
-    clients: int = Field(10, ge=1, le=10_000, description="how many clients the users are divided among")
-    partition: Literal["random", "community"] = Field("random", description="community keeps friends together")
+    test_from: AsText | None = Field(None, description="train on the rows before this date, and test on the rest")
+
+
+def _by_kind(weights: tuple[str, ...]) -> dict[str, float]:
+    found = {}
+    for entry in weights:
+        kind, _, number = entry.rpartition("=")
+        kind = kind.strip().lower()
+        try:
+            weight = float(number)
+        except ValueError:
+            weight = float("nan")
+        if not kind or not abs(weight) <= MOST_STRENGTH:
+            raise ValueError(f"{entry!r} is not KIND=NUMBER. Write it as in view=1,purchase=5")
+        if kind in found:
+            raise ValueError(f"the kind {kind!r} has two weights")
+        found[kind] = weight
+    return found

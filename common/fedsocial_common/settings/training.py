@@ -8,6 +8,7 @@ from fedsocial_common.settings.base import Listed, Settings
 
 Mode = Literal["private", "secure", "paper"]
 Ablation = Literal["attention", "vectors", "relations", "second-layer", "pseudo-items"]
+_LARGEST_RATING = 1e9
 
 
 class Training(Settings):
@@ -46,7 +47,13 @@ class Training(Settings):
     def _scale_rises(self) -> Self:
         if self.scale is not None and self.scale[0] >= self.scale[1]:
             raise ValueError("--scale takes the lowest rating and then the highest, which must differ")
+        if self.scale is not None and max(map(abs, self.scale)) > _LARGEST_RATING:
+            raise ValueError(f"--scale must lie within ±{_LARGEST_RATING:,.0f}. Divide the ratings by a power of ten")
         return self
+
+    def exact(self) -> "Training":
+        """The same model with exact sums and the usual rounds, as a site trains it on its own data."""
+        return self.model_copy(update={"privacy": "secure", "rounds": None})
 
     @property
     def private(self) -> bool:

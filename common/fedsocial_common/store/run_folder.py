@@ -10,6 +10,8 @@ from fedsocial_common.errors import InputError
 from fedsocial_common.run_spec import RunSpec
 from fedsocial_common.store import storage
 
+ANY = "any"
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -47,15 +49,20 @@ class RunFolder:
     def spec(self) -> RunSpec:
         if not self.description.exists():
             raise InputError(f"{self.path} is not a run folder. Give the folder that was named by --out.")
-        return RunSpec.of(storage.read_json(self.description)["charter"])
+        key = "charter" if storage.version_of(self.description) == 1 else "spec"
+        return RunSpec.of(storage.read_json(self.description)[key])
+
+    def inputs(self) -> dict[str, Any]:
+        return dict(storage.read_json(self.description)["inputs"])
 
     def claim(self, spec: RunSpec, inputs: dict[str, Any]) -> RunSpec:
         """Start a run here, or return the spec of the same run, begun earlier. Any other run is left alone.
 
         `inputs` is whatever else decides the result: the party's role, its options and fingerprints of its files.
+        One that is claimed as ANY may be anything later.
         """
         if not self.description.exists():
-            storage.write_json(self.description, {"inputs": inputs, "charter": spec.fields()})
+            storage.write_json(self.description, {"inputs": inputs, "spec": spec.fields()})
             return spec
         self.check(inputs)
         earlier = self.spec()
@@ -63,11 +70,15 @@ class RunFolder:
         return earlier
 
     def check(self, inputs: dict[str, Any]) -> None:
-        if self.description.exists():
-            earlier = storage.read_json(self.description)["inputs"]
-            if earlier["role"] != inputs["role"]:
-                self._refuse([f"it is a {earlier['role']}'s"])
-            self._refuse([f"{name} differs" for name, value in inputs.items() if earlier.get(name) != value])
+        if not self.description.exists():
+            return
+        earlier = self.inputs()
+        if earlier["role"] != inputs["role"]:
+            self._refuse([f"it is a {earlier['role']}'s"])
+        if storage.version_of(self.description) == 1 and inputs["role"] in ("server", "client"):
+            # Format 1 hashed tables and parameters in another way, and a deployed run can't simply be made again.
+            earlier = dict.fromkeys(inputs, ANY) | {"--kit": earlier.get("--kit")}
+        self._refuse([f"{name} differs" for name, now in inputs.items() if earlier.get(name) not in (now, ANY)])
 
     def _refuse(self, differences: list[str]) -> None:
         if differences:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,7 +15,8 @@ from numpy.typing import NDArray
 
 from fedsocial_common.errors import FedsocialError, InputError
 
-FORMAT = 1
+FORMAT = 2
+_FIELDS = "fields.json"
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -31,13 +33,14 @@ def write_bytes(path: Path, content: bytes) -> None:
         with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
+            _flush(file.fileno())
         partial.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
+        # Windows can't open a folder. There, flushing the file under its new name commits that name.
+        entry = os.open(path, os.O_RDWR) if sys.platform == "win32" else os.open(path.parent, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            _flush(entry)
         finally:
-            os.close(folder)
+            os.close(entry)
     except OSError as error:
         with suppress(OSError):
             partial.unlink()
@@ -52,23 +55,42 @@ def write_json(path: Path, fields: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    return _fields(path, path.read_bytes())
+    return _parsed(path, path.read_bytes())[1]
 
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], fields: Mapping[str, Any]) -> None:
     """Store arrays, and fields that JSON can hold, in one safetensors file."""
+    write_bytes(path, encode_arrays(arrays, fields))
+
+
+def encode_arrays(arrays: Mapping[str, NDArray[Any]], fields: Mapping[str, Any]) -> bytes:
     text = json.dumps({"format": FORMAT, **fields}).encode()
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_bytes(path, safetensors.numpy.save({**contiguous, "fields.json": np.frombuffer(text, np.uint8)}))
+    return safetensors.numpy.save({**contiguous, _FIELDS: np.frombuffer(text, np.uint8)})
 
 
 def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
     try:
         arrays = safetensors.numpy.load(path.read_bytes())
-        text = arrays.pop("fields.json").tobytes()
+        text = arrays.pop(_FIELDS).tobytes()
     except (safetensors.SafetensorError, KeyError) as error:
         raise DamagedFileError(path) from error
-    return arrays, _fields(path, text)
+    return arrays, _parsed(path, text)[1]
+
+
+def version_of(path: Path) -> int:
+    """The format in which a .json or .safetensors file was written. No other array is read."""
+    if path.suffix == ".json":
+        return _parsed(path, path.read_bytes())[0]
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return _parsed(path, file.get_tensor(_FIELDS).tobytes())[0]
+    except safetensors.SafetensorError as error:
+        raise DamagedFileError(path) from error
+
+
+def all_finite(arrays: Arrays) -> bool:
+    return all(np.isfinite(array).all() for array in arrays.values())
 
 
 def by_folder(arrays: Arrays) -> dict[str, Arrays]:
@@ -91,12 +113,23 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
 
 
-def _fields(path: Path, text: bytes) -> dict[str, Any]:
+def _flush(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There, fsync stops at the drive's cache. Network file systems have only fsync.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
+def _parsed(path: Path, text: bytes) -> tuple[int, dict[str, Any]]:
     try:
         fields: dict[str, Any] = json.loads(text)
-        newer = fields.pop("format") > FORMAT
+        newer = (version := fields.pop("format")) > FORMAT
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedFileError(path) from error
     if newer:
         raise InputError(f"{path} was written by a newer fedsocial than this one. Upgrade fedsocial to open it.")
-    return fields
+    return version, fields

@@ -1,7 +1,12 @@
 """What the server and the clients must agree on about a task."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fedsocial_common.models.base import Network
 from fedsocial_common.privacy.clipping import Layout
@@ -10,17 +15,24 @@ from fedsocial_common.run_spec import RunSpec
 from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.plan import Stage, Step
 
+T = TypeVar("T")
 _HEADER_BYTES = 2**20
+
+
+class Parameters:
+    """Shared parameters as typed attributes, which subclasses declare. A client gets only those a release needs."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        vars(self).update(arrays)
 
 
 class Task(ABC):
     """Everything here follows from the spec and from what was released, so none of it costs privacy."""
 
-    network: Network
-
     def __init__(self, spec: RunSpec) -> None:
         self.spec = spec
         self.settings = spec.settings
+        self._derived: dict[str, tuple[list[NDArray[Any]], list[NDArray[Any]], Any]] = {}
 
     @abstractmethod
     def initial(self) -> Arrays:
@@ -40,6 +52,22 @@ class Task(ABC):
     @abstractmethod
     def server_update(self, step: Step, shared: Arrays, total: Total) -> Arrays:
         """The shared parameters that the sum changes. One named `loss` goes into the history."""
+
+    @abstractmethod
+    def network_for(self, shared: Arrays) -> Network:
+        """The model that the `weights` are for."""
+
+    def migrate(self, shared: Arrays) -> Arrays:
+        """Shared parameters of format 1 in today's form. Others are returned as they are."""
+        return shared
+
+    def derived(self, name: str, arrays: list[NDArray[Any]], work_out: Callable[[], T]) -> T:
+        """`work_out()`, kept while the public `arrays` stay equal: over rounds, and among simulated clients."""
+        given, copies, value = self._derived.get(name, ([], [], None))
+        if name not in self._derived or not all(map(_unchanged, arrays, given, copies)):
+            copies, value = [array.copy() if array.flags.writeable else array for array in arrays], work_out()
+        self._derived[name] = arrays, copies, value
+        return cast(T, value)
 
     def describe(self, shared: Arrays) -> str:
         """What the plan decided, besides the shares."""
@@ -76,3 +104,9 @@ class Task(ABC):
     @cached_property
     def _template(self) -> Arrays:
         return self.initial()
+
+
+def _unchanged(array: NDArray[Any], given: NDArray[Any], copy: NDArray[Any]) -> bool:
+    """A read-only view of the same memory as before needs no comparison."""
+    same_memory = not array.flags.writeable and array.__array_interface__ == given.__array_interface__
+    return same_memory or np.array_equal(array, copy)

@@ -27,7 +27,8 @@ def standardised(values: Values, units: Floats) -> Values:
     """Each user's row from their own alone. Long rows are shortened, so that no user outweighs the others."""
     size, mean, deviation = units.astype(np.float32)
     rows = (_compressed(values, size) - mean) / deviation
-    return np.asarray(rows * (_LENGTH / np.sqrt(1 + np.einsum("ij,ij->i", rows, rows)))[:, None], np.float32)
+    squares = np.square(rows, order="C").sum(axis=1)
+    return np.asarray(rows * (_LENGTH / np.sqrt(1 + squares))[:, None], np.float32)
 
 
 def size_terms(values: Values, labelled: Flags) -> Contributions:
@@ -45,11 +46,11 @@ def read_sizes(total: Total) -> tuple[Floats, Floats, Flags]:
     present, logs = total.table.T
     common = present > max(total.dense[2] / 2, 4 * total.noise)
     overall = logs.sum() / max(present.sum(), 4 * total.noise * len(present) ** 0.5, 1e-9)
-    # A feature gets a size of its own only as far as that differs beyond doubt from the others'.
+    # A feature gets a size of its own only as far as that differs by more than the noise from the others'.
     weight = np.maximum(present, total.noise + 1e-9)
     apart = (logs - overall * present) / weight
-    doubt = np.where(common, 1, 4) * total.noise * np.hypot(1, overall) / weight + ~common / _LOG_UNIT
-    own = np.sign(apart) * np.maximum(np.abs(apart) - doubt, 0)
+    margin = np.where(common, 1, 4) * total.noise * np.hypot(1, overall) / weight + ~common / _LOG_UNIT
+    own = np.sign(apart) * np.maximum(np.abs(apart) - margin, 0)
     units = plain_units(len(present))
     units[0] *= np.exp(np.clip(_LOG_UNIT * (overall + own), -80, 80))
     return np.maximum(total.dense[:2] / _COUNTED, 1), units, common

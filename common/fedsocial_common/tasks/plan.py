@@ -1,18 +1,25 @@
-"""The budget plan: which releases a run makes, in order, and each purpose's share of ρ."""
+"""The budget plan: which steps a run makes, in order, and each purpose's share of ρ."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fedsocial_common.errors import InputError
 from fedsocial_common.privacy.accounting import rho_of
 from fedsocial_common.settings.training import Training
 
-RESERVE = 0.02  # of ρ, for rounds that have to be tried again
 GRADIENTS = "gradients"
+RESERVE = 0.02  # of a run's ρ, for the releases that find a site which spoils the sum
+LARGEST_RELEASE = 0.25  # of a run's ρ: the most that is lost when a keyholder vanishes while it opens a sum
+# A user's budget is spent once, so later runs wait until a newcomer has a few rows to spend it on.
+LATER_MIN_ROWS = 5
+_USUAL_ROUNDS, _MOST_ROUNDS = 100, 10_000
+_RELEASES_A_ROUND, _VOIDS_A_ROUND = 100, 20
 
 
 @dataclass(frozen=True)
 class Stage:
-    """`releases` of one purpose, which divide its `share` evenly. The shares of a plan sum to 1."""
+    """`releases` steps of one purpose, which divide its `share` evenly. The shares of a plan sum to 1."""
 
     purpose: str
     share: float
@@ -21,11 +28,33 @@ class Stage:
 
 @dataclass(frozen=True)
 class Step:
-    """The `index`-th of a stage's releases, and its cost, which is None when sums are exact."""
+    """The `index`-th of a stage's steps, and its cost, which is None when sums are exact."""
 
     stage: Stage
     index: int
     rho: float | None
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What a run may ask of a client. The last two bound its number of passes over the data. Exact sums cost no ρ."""
+
+    budget: float
+    smallest_release: float
+    most_voids: int
+
+    @classmethod
+    def of(cls, settings: Training) -> "Allowance":
+        budget, rounds = budget_of(settings) if settings.private else 0, max(settings.rounds or 0, _USUAL_ROUNDS)
+        if settings.private and rounds > _MOST_ROUNDS:
+            raise InputError(f"--rounds {rounds}: a private run has at most {_MOST_ROUNDS:,}. Choose fewer.")
+        return cls(budget, budget / (_RELEASES_A_ROUND * rounds), _VOIDS_A_ROUND * rounds)
+
+    def next_release(self, owed: float) -> float | None:
+        """The cost of the next release of a step that has `owed` left to spend, or None if that is too little."""
+        if owed < self.smallest_release * (1 - 1e-9):
+            return None
+        return owed / math.ceil(owed / (LARGEST_RELEASE * self.budget))
 
 
 def budget_of(settings: Training) -> float:
@@ -33,11 +62,16 @@ def budget_of(settings: Training) -> float:
     return rho_of(epsilon=settings.epsilon, delta=settings.delta) / settings.runs
 
 
-def next_step(plan: list[Stage], done: Mapping[str, int], *, budget: float | None, spent: float) -> Step | None:
-    """The release to ask for now, or None if the plan is done or the budget is gone.
+def with_min_rows(settings: Training, *, later_run: bool) -> Training:
+    """With `min_rows` at its default, if it wasn't given. A user of classification has only one row to wait for."""
+    waits = later_run and settings.private and settings.task != "classification"
+    return settings.model_copy(update={"min_rows": settings.min_rows or (LATER_MIN_ROWS if waits else 1)})
 
-    When retries have used more than the reserve, what is left of the statistics gets noisier, since the rest
-    depends on them, and the gradient rounds end early.
+
+def next_step(plan: list[Stage], done: Mapping[str, int], *, budget: float | None, spent: float) -> Step | None:
+    """The step to make now, or None if the plan is done.
+
+    When lost releases have used more than the reserve, all the steps that are left share the loss, and get noisier.
     """
     waiting = [stage for stage in plan if done.get(stage.purpose, 0) < stage.releases]
     if not waiting:
@@ -46,12 +80,12 @@ def next_step(plan: list[Stage], done: Mapping[str, int], *, budget: float | Non
     if budget is None:
         return Step(stage, index, None)
     usable, left = budget * (1 - RESERVE), budget * (1 - 1e-9) - spent
-    rho = usable * stage.share / stage.releases
-    if stage.purpose == GRADIENTS and index > 0:
-        return Step(stage, index, rho) if rho <= left else None
-    planned = usable * sum(later.share * (1 - done.get(later.purpose, 0) / later.releases) for later in waiting)
-    return Step(stage, index, rho * min(1, left / planned)) if left > budget * 1e-3 else None
+    planned = sum(later.share * (1 - done.get(later.purpose, 0) / later.releases) for later in waiting)
+    return Step(stage, index, min(usable, left / planned) * stage.share / stage.releases)
 
 
-def shares(plan: list[Stage]) -> dict[str, float]:
-    return {stage.purpose: stage.share * (1 - RESERVE) for stage in plan} | {"reserve": RESERVE}
+def shares_spent(bought: Mapping[str, float], *, spent: float, budget: float) -> dict[str, float]:
+    """Of the budget: the ρ that `bought` sums for each purpose, what was `lost` besides, and the unspent `reserve`."""
+    lost = (spent - sum(bought.values())) / budget
+    shares = {purpose: rho / budget for purpose, rho in bought.items()}
+    return shares | ({"lost": lost} if lost > 1e-9 else {}) | {"reserve": max(1 - spent / budget, 0)}

@@ -3,46 +3,80 @@
 Everything after the first release is in standard units, (rating - mean) / deviation.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from fedsocial_common.errors import InputError
+from fedsocial_common.models.base import Network
+from fedsocial_common.models.registry import build
 from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
 from fedsocial_common.run_spec import RunSpec
 from fedsocial_common.store.storage import Arrays
-from fedsocial_common.tasks.items import COUNTS, Descent, ItemTask
+from fedsocial_common.tasks.items import COUNTS, FINAL, Floats, ItemParameters, ItemTask, Singles, listed_items
+from fedsocial_common.tasks.optimiser import adam
 from fedsocial_common.tasks.plan import GRADIENTS, Stage, Step
 from fedsocial_common.tasks.pooling import pool
 
 MOMENTS, BIASES = "moments", "biases"
 PUBLIC_TRAITS = 2  # an item's bias and popularity come before its vector
+BIAS_TRAIT = 0.5  # the first of those, over the bias
 USUAL_GAIN = 1.2  # of a row that is scaled to length 1: about one over a residual's deviation
-Floats = NDArray[np.float64]
 
-_LEAST_COUNT, _LEAST_CLEARANCE = 1.0, 8.0
-_CLEAR, _MORE = 20, 0.55
-_EXACT = Descent(start=0.05, rate=0.05, weight_rate=0.005, momentum=0.8, penalty=18.0, weight_pull=150.0)
-_NOISY = Descent(start=0.05, rate=0.2, weight_rate=0.04, momentum=0.3, penalty=1.0, weight_pull=10.0)
+_WIDTH, _START = 8, 0.05  # the first vectors' deviation
+_LEAST_COUNT, _LEAST_CLEARANCE = 1.0, 8.0  # for a vector: a count, and deviations of its noise
+_CLEAR, _MORE = 20, 0.55  # the share of rows whose counts are this many deviations buys gradients up to this much more
+_HIDING_NOISE = 1.0  # on the counts. Under this much, a row leaves no trace, so none need be held out of the sums
+_SPREAD = 0.6  # the variance of a rating's residual, in standard units
+_QUIET = 0.4  # noise on the counts, below which a second pass over the biases is worth its share
+_LEAST_PENALTY = 4.0  # on the vectors. With little noise, it is the ratings themselves that they would overfit
+_DECAY, _FLOOR = 0.6, 5.0  # how far the rate falls over the rounds, and Adam's floor in deviations of the noise
+
+
+@dataclass(frozen=True)
+class Descent:
+    rate: float
+    weight_rate: float
+    momentum: float
+    penalty: float  # the vectors' ridge
+    weight_pull: float  # the weights' ridge toward their start, as a multiple of that
+
+
+_EXACT = Descent(rate=0.05, weight_rate=0.005, momentum=0.8, penalty=18.0, weight_pull=150.0)
+
+
+class RatingParameters(ItemParameters):
+    moments: Floats  # the number of users, and the ratings' mean and deviation
+    bias: Singles  # [items]
+    bias_variance: Floats  # [1]: their prior variance
+    evidence: Singles  # [items]: a sum that is `gain` times the bias, plus noise
+    gain: Singles  # [items]
+    evidence_noise: Floats  # [1]
+    evidence_spread: Floats  # [1]: the variance that the ratings give that sum, over its gain
+    earlier_bias: Singles  # [items]: the biases from which that sum was computed
 
 
 class Rating(ItemTask):
-    """Also shares `moments` (users, mean, deviation), `bias` [items] with its `bias_variance`, and for each item the
-    sum `evidence`, which is `gain` times its bias plus noise, with the `earlier_bias` that it was computed from."""
-
     def __init__(self, spec: RunSpec) -> None:
-        super().__init__(spec, traits=PUBLIC_TRAITS, width=8, descent=_NOISY if spec.settings.private else _EXACT)
+        super().__init__(spec)
         if self.settings.scale is None:
             raise InputError("Ratings need a scale. Give the lowest and the highest, as in --scale 1 5.")
         self.low, self.high = self.settings.scale
+        self.width = 0 if "vectors" in self.settings.without else self.settings.width or _WIDTH
+        self.length = PUBLIC_TRAITS + self.width  # of an embedding
         # An item has a vector as a target, and a second one for what having rated it says of a user.
         self.columns = self.width + self.length if self.width else 0
+        self.network = build(self.length, self.length, self.settings)
+
+    def network_for(self, shared: Arrays) -> Network:
+        return self.network
 
     def initial(self) -> Arrays:
         zeros = np.zeros(len(self.spec.catalogue), np.float32)
-        return super().initial() | {
+        return self.initial_items(self.columns) | {
+            "weights": self.network.initial(),
             "moments": np.array([1, (self.low + self.high) / 2, (self.high - self.low) / 4]),
             "bias": zeros,
             "earlier_bias": zeros,
@@ -50,61 +84,90 @@ class Rating(ItemTask):
             "gain": zeros,
             "bias_variance": np.array([0.1]),
             "evidence_noise": np.zeros(1),
+            "evidence_spread": np.ones(1),
         }
 
     def least_count(self, noise: float) -> float:
         return max(_LEAST_COUNT, _LEAST_CLEARANCE * noise)
 
+    def holds_out(self, shared: Arrays) -> bool:
+        """Whether the gradient rounds leave out the held-out rows."""
+        return bool(RatingParameters(shared).count_noise[0] < _HIDING_NOISE)
+
     def plan(self, shared: Arrays) -> list[Stage]:
-        private = self.settings.private
+        now, private = RatingParameters(shared), self.settings.private
         # Vectors are worth paying for as far as people rate items whose counts are far above the noise.
-        count = shared["count"].astype(np.float64)
-        clear = count[count > _CLEAR * shared["count_noise"]].sum() / max(count.sum(), 1e-9)
-        gradients = 0.105 + _MORE * float(clear) ** 2
-        moments, counts = 0.01, 0.23
-        return [
+        count = now.count.astype(np.float64)
+        clear = float(count[count > _CLEAR * now.count_noise].sum() / max(count.sum(), 1e-9))
+        moments, counts, gradients = 0.01, 0.23, 0.105 + _MORE * clear**2
+        rounds = self.settings.rounds or (10 + round(30 * clear) if private else 30)
+        final = rounds // 5 * (self.width > 0 and self.holds_out(shared))
+        stages = [
             Stage(MOMENTS, moments),
             Stage(COUNTS, counts),
-            Stage(BIASES, 1 - moments - counts - gradients, 1 if private else 6),
-            Stage(GRADIENTS, gradients, self.settings.rounds or (10 + round(30 * clear) if private else 40)),
+            Stage(BIASES, 1 - moments - counts - gradients, _noisy_passes(now) if private else 6),
+            Stage(GRADIENTS, gradients * rounds / (rounds + final), rounds),
+            Stage(FINAL, gradients * final / (rounds + final), final),
         ]
+        return [stage for stage in stages if stage.releases]
 
     def inputs(self, purpose: str) -> tuple[str, ...]:
-        return {
-            MOMENTS: (),
-            COUNTS: (),
-            BIASES: ("moments", "met_count", "count_noise", "bias"),
-            GRADIENTS: ("moments", "count", "count_noise", "bias", "listed", "vectors", "weights"),
-        }[purpose]
+        gradients = ("moments", "count", "count_noise", "bias", "listed", "vectors", "weights")
+        biases = ("moments", "met_count", "count_noise", "bias")
+        return {MOMENTS: (), COUNTS: (), BIASES: biases, GRADIENTS: gradients, FINAL: gradients}[purpose]
 
     def layout(self, purpose: str, shared: Arrays) -> Layout:
-        items, exact = len(self.spec.catalogue), not self.settings.private
-        if purpose == GRADIENTS:
-            return self.gradient_layout(shared)
-        return {MOMENTS: Layout(3), COUNTS: Layout(0, items, 1), BIASES: Layout(0, items, 1 + exact)}[purpose]
+        """Exact sums also have the biases' gains, and a gradient's loss and number of rows."""
+        exact = not self.settings.private
+        if purpose in (GRADIENTS, FINAL):
+            return Layout(self.network.size + 2 * exact, listed_items(shared), self.columns)
+        biases = Layout(0, len(self.spec.catalogue), 1 + exact)
+        return {MOMENTS: Layout(3), COUNTS: self.counts_layout(), BIASES: biases}[purpose]
+
+    def shape(self, name: str, shared: Arrays) -> tuple[int, ...]:
+        by_list = name in ("vectors", "fit_vectors")
+        return (listed_items(shared), self.columns) if by_list else super().shape(name, shared)
+
+    def largest(self) -> Arrays:
+        return super().largest() | self.largest_list(self.columns)
 
     def server_update(self, step: Step, shared: Arrays, total: Total) -> Arrays:
-        purpose = step.stage.purpose
+        now, purpose = RatingParameters(shared), step.stage.purpose
         if purpose == MOMENTS:
-            return self._absorb_moments(total)
+            return self._after_moments(total)
         if purpose == COUNTS:
-            return self.absorb_counts(shared, total)
-        return (
-            self._absorb_biases(shared, total) if purpose == BIASES else self.descend(step, shared, total, total.table)
-        )
+            changed = self.read_counts(now, total)
+            random = np.random.default_rng(self.settings.seed or 0)
+            vectors = (_START * random.standard_normal((listed_items(changed), self.columns))).astype(np.float32)
+            return changed | {"vectors": vectors, "fit_vectors": vectors}
+        return self._after_biases(now, total) if purpose == BIASES else self._descend(step, shared, total)
 
-    def traits(self, shared: Arrays) -> NDArray[np.float32]:
-        """Scaled so that, with W_h = I, the model starts near a ridge regression of a user's residuals on them."""
-        bias, count = (shared[name][shared["listed"]] for name in ("bias", "count"))
-        return np.stack([0.5 * bias, 0.12 * popularity(count, count)], axis=1).astype(np.float32)
+    def migrate(self, shared: Arrays) -> Arrays:
+        """Format 1 had no FINAL rounds, and kept the number of users among the moments alone."""
+        now = RatingParameters(shared)
+        spread = np.array([0.5 if self.settings.private else 1])
+        return {"fit_vectors": now.vectors, "users": now.moments[:1], "evidence_spread": spread, **shared}
 
-    def edges(self, value: Tensor, traits: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        first, second = vectors.split_with_sizes([self.width, self.columns - self.width], dim=1)
-        targets, value = torch.cat([traits, first], dim=1), value[:, None]
-        told = value * targets + second if self.width else value * targets
-        return targets, told, torch.cat([value, value.abs(), traits * 4], dim=1)
+    def _descend(self, step: Step, shared: Arrays, total: Total) -> Arrays:
+        """Vectors are pulled toward zero, and the weights toward their start, or they would grow to undo that."""
+        now, size, fitting = RatingParameters(shared), self.network.size, step.stage.purpose == GRADIENTS
+        descent = _noisy_descent(total.noise) if self.settings.private else _EXACT
+        strayed = now.weights - self.network.initial()
+        gradients = {"vectors": (total.table + descent.penalty * now.vectors, descent.rate)}
+        if fitting:
+            by_weights = total.dense[:size] + descent.weight_pull * descent.penalty * strayed
+            gradients["weights"] = by_weights, descent.weight_rate
+        rounds = next(stage.releases for stage in self.plan(shared) if stage.purpose == GRADIENTS)
+        index = step.index if fitting else rounds + step.index
+        slowing, floor = 1 - _DECAY * min(index / rounds, 1), _FLOOR * total.noise + 1e-3
+        changed = {} if self.settings.private else {"loss": total.dense[-2] / max(total.dense[-1], 1)}
+        for name, (gradient, rate) in gradients.items():
+            changed |= adam(
+                shared, name, gradient, rate=rate * slowing, step=index, floor=floor, momentum=descent.momentum
+            )
+        return changed | {"fit_vectors": changed["vectors"]} if fitting else changed
 
-    def _absorb_moments(self, total: Total) -> Arrays:
+    def _after_moments(self, total: Total) -> Arrays:
         """Each user sent (1, mean of x, mean of 2x² - 1)/√3, for ratings x on [-1, 1]."""
         users, first, second = total.dense * np.sqrt(3)
         users = max(users, 1)
@@ -116,32 +179,33 @@ class Rating(ItemTask):
         half = (self.high - self.low) / 2
         return {"moments": np.array([users, self.low + half * (1 + mean), half * np.sqrt(np.clip(variance, least, 1))])}
 
-    def _absorb_biases(self, shared: Arrays, total: Total) -> Arrays:
+    def _after_biases(self, now: RatingParameters, total: Total) -> Arrays:
         evidence = total.table[:, 0]
         if self.settings.private:
             # A user's row had length 1, so its scale follows from how much of a typical row is emphasised.
-            count, weight = shared["count"], emphasis(shared["met_count"], shared["count_noise"])
+            count, weight = now.count, emphasis(now.met_count, now.count_noise)
             gain = (
-                USUAL_GAIN
-                * shared["met_count"]
-                * weight
-                / np.sqrt(np.sum(count * weight**2) / max(count.sum(), 1e-9) + 1e-9)
+                USUAL_GAIN * now.met_count * weight / np.sqrt(np.sum(count * weight**2) / max(count.sum(), 1e-9) + 1e-9)
             )
+            # Each row's term has a variance of 1/n, and adds 1/√n to the count.
+            spread = np.minimum(_SPREAD * now.users / max(count.sum(), 1e-9) / USUAL_GAIN, 1)
         else:
-            gain = total.table[:, 1]
-        earlier = np.column_stack([shared["evidence"], shared["gain"]]).astype(np.float64)
-        sums, noise = pool(np.column_stack([evidence, gain]), total.noise, earlier, float(shared["evidence_noise"][0]))
+            # An exact sum is weighted by its ratings' precisions, so its variance is its gain.
+            gain, spread = total.table[:, 1], np.ones(1)
+        earlier = np.column_stack([now.evidence, now.gain]).astype(np.float64)
+        sums, noise = pool(np.column_stack([evidence, gain]), total.noise, earlier, float(now.evidence_noise[0]))
         evidence, gain = sums.T
-        precision, pull = natural(evidence, gain, noise)
-        clear = shared["count"] >= 3 * shared["count_noise"]
+        precision, pull = natural(evidence, gain, noise, spread)
+        clear = now.count >= 3 * now.count_noise
         variance = _bias_variance(precision[clear], pull[clear])
         return {
-            "earlier_bias": shared["bias"],
+            "earlier_bias": now.bias,
             "bias": (pull / (precision + 1 / variance)).astype(np.float32),
             "evidence": evidence.astype(np.float32),
             "gain": gain.astype(np.float32),
             "bias_variance": np.array([variance]),
             "evidence_noise": np.array([noise]),
+            "evidence_spread": spread,
         }
 
 
@@ -160,11 +224,10 @@ def emphasis(met_count: NDArray[np.floating], noise: Floats) -> Floats:
     return np.asarray(np.sqrt(count / (count + 0.3 * noise + 1e-9)))
 
 
-def natural(evidence: Floats, gain: Floats, noise: float) -> tuple[Floats, Floats]:
+def natural(evidence: Floats, gain: Floats, noise: Floats | float, spread: Floats) -> tuple[Floats, Floats]:
     """What the sums say of each bias, as a Gaussian's precision and its precision times its mean."""
     gain = np.maximum(gain, 0)
-    # An exact sum is weighted by its ratings' precisions, so its variance is its gain. A clipped term is smaller.
-    variance = noise**2 + gain * (0.5 if noise else 1) + 1e-9
+    variance = noise**2 + gain * spread + 1e-9
     return gain**2 / variance, gain * evidence / variance
 
 
@@ -175,3 +238,20 @@ def _bias_variance(precision: Floats, pull: Floats) -> float:
     choices = np.geomspace(0.005, 1, 30)
     fits = [np.sum(pull**2 / (precision + 1 / v) - np.log1p(precision * v)) - 2 * np.log(v / 0.1) ** 2 for v in choices]
     return float(choices[np.argmax(fits)])
+
+
+def _noisy_passes(now: RatingParameters) -> int:
+    """Users' and items' biases are confounded. Each pass parts them further, which is worth it once noise is small."""
+    return 1 + int(0 < now.count_noise[0] < _QUIET)
+
+
+def _noisy_descent(noise: float) -> Descent:
+    """A private gradient has length 1 for each user, so its penalty follows the noise, down to a limit."""
+    return Descent(
+        rate=0.2, weight_rate=0.04, momentum=0.3, penalty=float(np.hypot(noise, _LEAST_PENALTY)), weight_pull=10.0
+    )
+
+
+def item_traits(bias: Singles, count: Singles) -> Singles:
+    """[listed, PUBLIC_TRAITS], scaled so that the model starts near a ridge regression of the residuals on them."""
+    return np.stack([BIAS_TRAIT * bias, 0.12 * popularity(count, count)], axis=1).astype(np.float32)

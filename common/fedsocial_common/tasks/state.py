@@ -4,11 +4,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fedsocial_common.errors import FedsocialError
 from fedsocial_common.privacy.release import Total
-from fedsocial_common.store.storage import Arrays
+from fedsocial_common.store.storage import Arrays, all_finite
 from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.plan import Step, next_step
 from fedsocial_common.tasks.warm_start import keep_vectors
+
+
+class NotFiniteError(FedsocialError):
+    pass
 
 
 @dataclass
@@ -24,9 +29,17 @@ class TrainingState:
         return {name: self.shared[name] for name in task.inputs(step.stage.purpose)}
 
     def apply(self, task: Task, step: Step, total: Total) -> float | None:
-        """Update the shared parameters with the step's sum. Returns the loss, if the sum reveals one."""
-        changed = keep_vectors(self.shared, task.server_update(step, self.shared, total))
+        """Update the shared parameters with the step's sum. Returns the loss, if the sum reveals one.
+
+        Raises NotFiniteError, and changes nothing, if a parameter would be NaN or infinite.
+        """
+        try:
+            changed = keep_vectors(self.shared, task.server_update(step, self.shared, total))
+        except np.linalg.LinAlgError:
+            raise NotFiniteError(f"The sum of the {step.stage.purpose} is none that users could give.") from None
         loss = changed.pop("loss", None)
+        if not all_finite(changed):
+            raise NotFiniteError(f"The sum of the {step.stage.purpose} would make a parameter NaN or infinite.")
         self.shared = self.shared | changed
         self.done[step.stage.purpose] = step.index + 1
         return None if loss is None or not np.isfinite(loss) else float(loss)

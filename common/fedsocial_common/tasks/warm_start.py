@@ -4,8 +4,6 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from fedsocial_common.data.ids import as_names, positions
 from fedsocial_common.errors import InputError
 from fedsocial_common.run_spec import RunSpec, changed
@@ -13,13 +11,15 @@ from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
 from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.base import Task
-from fedsocial_common.tasks.items import ItemTask
+from fedsocial_common.tasks.items import ItemParameters, ItemTask, positions_on
 from fedsocial_common.tasks.registry import task_for
 
 log = logging.getLogger("fedsocial")
 
 # The mode is among them because ε wouldn't cover a run that starts from exact sums.
 _MUST_MATCH = {"task", "multi_label", "model", "variant", "layers", "heads", "without", "privacy"}
+# Each of these has a row for the items that another parameter marks.
+_SHORT_TABLES = {"vectors": "listed", "fit_vectors": "listed", "basis": "core"}
 
 
 def start_from(path: Path | None, task: Task) -> Arrays:
@@ -32,7 +32,7 @@ def start_from(path: Path | None, task: Task) -> Arrays:
         raise _refusal(path, "; ".join(differences))
     if not folder.shared.exists():
         raise InputError(f"--start-from {path}: that run has no final shared parameters. Finish it first.")
-    shared = storage.by_folder(storage.read_arrays(folder.shared)[0])[""]
+    shared = task_for(earlier).migrate(storage.by_folder(storage.read_arrays(folder.shared)[0])[""])
     if isinstance(task, ItemTask):
         shared = _on_catalogue(shared, earlier, task)
     try:
@@ -48,10 +48,11 @@ def start_from(path: Path | None, task: Task) -> Arrays:
 
 def keep_vectors(before: Arrays, changed: Arrays) -> Arrays:
     """When a release draws up a new short list, the items that were on the old one keep their vectors."""
-    if "listed" not in changed:
+    if "listed" not in changed or not ItemParameters(before).vectors.any():
         return changed
-    both, vectors = before["listed"] & changed["listed"], changed["vectors"].copy()
-    vectors[both[changed["listed"]]] = before["vectors"][both[before["listed"]]]
+    old, new = ItemParameters(before), ItemParameters(changed)
+    both, vectors = old.listed & new.listed, new.vectors.copy()
+    vectors[both[new.listed]] = old.vectors[both[old.listed]]
     return changed | {"vectors": vectors}
 
 
@@ -76,7 +77,9 @@ def _on_catalogue(shared: Arrays, earlier: RunSpec, task: ItemTask) -> Arrays:
         if fresh[name].shape != longer[name].shape:
             moved[name] = fresh[name].copy()
             moved[name][known] = shared[name][source[known]]
-    moved["vectors"] = shared["vectors"][np.cumsum(shared["listed"])[source[moved["listed"]]] - 1]
+    for name, rows in _SHORT_TABLES.items():
+        if name in shared:
+            moved[name] = shared[name][positions_on(shared[rows])[source[moved[rows]]]]
     return moved
 
 

@@ -1,13 +1,16 @@
-"""An empirical ε: canary users go through the real guard, clip, noise and sum, and a test tells who was there.
+"""An empirical ε: canary users go through the real ledger, guard, clip, noise and sum, and a test finds them.
 
 Each canary has a row of its own, so one run holds many trials (Steinke, Nasr and Jagielski 2023). The test's error
 rates bound ε from below, both with no assumption about the noise's shape (Jagielski, Ullman and Oprea 2020) and,
 more tightly, through the Gaussian's trade-off curve (Nasr et al. 2023).
+
+The test sees five runs, each of half the budget. The canaries are deleted before the second and come back for the
+third, so a sound ledger admits them to two.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,23 +19,27 @@ from scipy.special import betaincinv, log_ndtr, ndtr, ndtri
 
 from fedsocial.simulation.federation import simulated_sites
 from fedsocial_client.data.client_data import ClientData
-from fedsocial_client.data.graph import Floats
-from fedsocial_common.privacy.accounting import epsilon_of
+from fedsocial_client.data.rows import Floats
+from fedsocial_client.privacy.guard import Guard
+from fedsocial_common.data.ids import as_names
+from fedsocial_common.privacy.accounting import cost_of, epsilon_of, noise_for
 from fedsocial_common.privacy.clipping import Contributions, Layout
 from fedsocial_common.privacy.release import Total
-from fedsocial_common.protocol import messages
-from fedsocial_common.protocol.messages import Request
+from fedsocial_common.protocol.messages import Open, Request
+from fedsocial_common.run_spec import RunSpec
 from fedsocial_common.tasks.base import Task
+from fedsocial_common.tasks.plan import budget_of
 
 CONFIDENCE, TRIALS = 0.95, 400_000
 _HOST, _HONEST, _COLLUDER = _GROUP = ("host", "honest", "colluder")
+_IN_THE_DATA = (True, False, True, True, True)
 _THRESHOLDS = np.array([0, 0.25, 0.5, 1, 1.5, 2, 2.5, 3, 4, 6])  # of the log-likelihood ratio
 _LENGTH = 100  # of each of a canary's two edges, which the client has to merge and clip to 1
 
 
 @dataclass(frozen=True)
 class Measured:
-    """`claimed` is the ledger's ε. `lower_bound` takes the noise to be Gaussian, and `plain_lower_bound` doesn't."""
+    """`claimed` is a canary's ε. `lower_bound` takes the noise to be Gaussian, and `plain_lower_bound` doesn't."""
 
     claimed: float
     rho: float
@@ -44,29 +51,50 @@ class Measured:
 
 
 def measure_epsilon(task: Task, requests: Sequence[Request], nobody: ClientData, trials: int = TRIALS) -> Measured:
-    """`requests` are those of a private run. The clients hold `nobody`: only the canaries count."""
-    guards = {
-        name: site.guard for name, site in simulated_sites(task, dict.fromkeys(_GROUP, nobody), masked=True).items()
-    }
-    random, delta = np.random.default_rng(task.settings.seed), task.settings.delta
+    """`requests` are those of a private run, whose budget is the canaries' limit. The clients hold `nobody` else."""
+    sites = simulated_sites(task, dict.fromkeys(_GROUP, nobody), masked=True)
+    guards, settings = {name: site.guard for name, site in sites.items()}, task.settings
+    random, limit, ledger = np.random.default_rng(settings.seed), budget_of(settings), guards[_HOST].ledger
     present = random.random(trials) < 0.5
-    # Noise that is used twice cancels for a canary whose signs differ in those two releases.
-    signs = random.choice(np.array([-1, 1], np.int8), (len(requests), trials))
+    names = as_names(map(str, np.flatnonzero(present)))
     # The rows after the canaries' hold noise alone.
-    layout, row = Layout(0, trials + trials // 10, 1), np.tile(np.flatnonzero(present), 2)
-    user, seen = np.tile(np.arange(present.sum()), 2), np.zeros((len(requests), layout.rows), np.float32)
-    for number, asked in enumerate(requests):
-        request = asked.model_copy(update={"group": _GROUP})
-        digest = partial(messages.digest, request, {})
-        canaries = Contributions.only_rows(int(present.sum()), user, row, _LENGTH * signs[number, row, None])
-        # The client in league with the server adds its mask, but no noise.
-        words = guards[_COLLUDER].keyring.mask(layout.size, _GROUP, digest())
-        for name, parts in ((_HOST, [canaries]), (_HONEST, [])):
-            words += guards[name].release(task.spec, request, digest, layout, parts).words
-        seen[number] = Total.of(words, layout, 0).table[:, 0]
-    ratios, rho = _log_ratios(seen[:, :trials], signs, seen[:, trials:]), guards[_HOST].ledger.spent
-    gaussian, plain = lower_bounds(ratios[present], ratios[~present], delta)
-    return Measured(epsilon_of(rho=rho, delta=delta), rho, delta, gaussian, plain, trials)
+    layout, attempts = Layout(0, trials + trials // 10, 1), itertools.count(1)
+    half = settings.model_copy(update={"runs": 2 * settings.runs})
+    costs, seen, signs = [cost_of(noise=request.noise) / 2 for request in requests if request.noise], [], []
+    for number, in_the_data in enumerate(_IN_THE_DATA):
+        spec = replace(task.spec, run=f"canaries-{number}", settings=half)
+        for name in _HONEST, _COLLUDER:
+            guards[name].ledger.join(spec, names[:0], limit=limit)
+        row = np.flatnonzero(present)[: len(names) * in_the_data]
+        row = row[ledger.join(spec, names[: len(row)], limit=limit)]
+        # The first run has the audited run's releases, at half their cost. Each other has one, which is quicker.
+        for asked, rho in zip(requests, costs if number == 0 else [sum(costs)], strict=False):
+            told = {"run": spec.run, "spec": spec.digest, "attempt": next(attempts), "noise": noise_for(rho=rho)}
+            request = asked.model_copy(update=told | {"keyholders": _GROUP, "fewest": len(_GROUP), "size": layout.size})
+            # Noise that is used twice cancels for a canary whose signs differ in those two releases.
+            sign = random.choice(np.array([-1, 1], np.int8), trials)
+            user, edges = np.tile(np.arange(len(row)), 2), np.tile(row, 2)
+            canaries = Contributions.only_rows(len(row), user, edges, _LENGTH * sign[edges, None])
+            seen.append(_opened(guards, spec, request, layout, canaries))
+            signs.append(sign * np.int8(len(row) > 0))
+    values = np.array(seen)
+    ratios = _log_ratios(values[:, :trials], np.array(signs), values[:, trials:])
+    rho = min(float(ledger.spent_by(ledger.lists.hashes(names)).max()), limit)
+    gaussian, plain = lower_bounds(ratios[present], ratios[~present], settings.delta)
+    return Measured(epsilon_of(rho=rho, delta=settings.delta), rho, settings.delta, gaussian, plain, trials)
+
+
+def _opened(
+    guards: Mapping[str, Guard], spec: RunSpec, request: Request, layout: Layout, canaries: Contributions
+) -> NDArray[np.float32]:
+    # The client in league with the server adds its pads, but no noise.
+    colluder = guards[_COLLUDER]
+    words = colluder.keyring.upload_pads(_GROUP, request.digest(colluder.members.fingerprint), layout.size)
+    for name, parts in ((_HOST, [canaries]), (_HONEST, [])):
+        words += guards[name].release(spec, request, layout, parts).words
+    for guard in guards.values():
+        words -= guard.keyholder.open(Open(request=request, summed=_GROUP))
+    return Total.of(words, layout, 0).table[:, 0].astype(np.float32)
 
 
 def lower_bounds(present: Floats, absent: Floats, delta: float) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from fedsocial.experiments.audit.targets import Knowledge, RatingPrior, Target
 from fedsocial.experiments.audit.uploads import Upload
 from fedsocial.experiments.paper.devices import Devices
 from fedsocial_client.data.client_data import ClientData
-from fedsocial_client.data.graph import Floats
+from fedsocial_client.data.rows import Floats
 from fedsocial_common.tasks.base import Task
 
 

@@ -23,6 +23,7 @@ from fedsocial.experiments.report.content import versions
 from fedsocial.simulation.partition import divide
 from fedsocial.simulation.scenario import Scenario
 from fedsocial_common.errors import InputError
+from fedsocial_common.settings.deployment import Turnout
 from fedsocial_common.settings.training import Training
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
@@ -121,6 +122,8 @@ def _refuse_beyond_reach(given: inputs.Given, targets: int, repeats: int) -> Non
         )
     if given.get("start_from") is not None:
         raise InputError("An earlier run holds the targets, so none could be left out. Audit without --start-from.")
+    if Turnout.pick(given) != Turnout():
+        raise InputError("The attacks take every client to be in every sum. Audit without --dropout and --sample.")
     if (settings.rounds or 0) > _MOST_ROUNDS:
         raise InputError(f"--rounds {settings.rounds}: an audit can follow at most {_MOST_ROUNDS}. Choose fewer.")
     if min(targets, repeats) < 1:

@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 from fedsocial.experiments.audit.attacks import all_attacks
 from fedsocial.experiments.audit.evidence import Findings
 from fedsocial.experiments.sweep.results import Estimate
-from fedsocial_client.data.graph import Floats
+from fedsocial_client.data.rows import Floats
 
 Row = dict[str, Any]
 Pair = tuple[Findings, Findings]  # of one attack, on the run with the targets and on the run without them

@@ -7,7 +7,7 @@ from fedsocial.experiments.audit.recording import LyingServer, Sum, first_of
 from fedsocial.experiments.audit.targets import Target
 from fedsocial_client.contributions.registry import contributor_for
 from fedsocial_client.data.client_data import ClientData
-from fedsocial_client.data.graph import Floats
+from fedsocial_client.data.rows import Floats
 from fedsocial_common.privacy.clipping import UNIT, bounded_sum
 from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.items import COUNTS

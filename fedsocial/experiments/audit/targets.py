@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsocial_client.data.client_data import ClientData
-from fedsocial_client.data.graph import Floats
+from fedsocial_client.data.rows import Floats
 from fedsocial_common.data.ids import Ids, Names, Positions, as_names, hash_uniform, keys
 from fedsocial_common.data.records import Interactions
 from fedsocial_common.errors import InputError

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fedsocial.experiments.paper.server import Parameters, Sparse, Uploads, Vectors
-from fedsocial_client.contributions.items import gradients_of
+from fedsocial_client.encoders.base import gradients_of
 from fedsocial_common.data.ids import Positions
 from fedsocial_common.models.base import Network
 from fedsocial_common.models.batch import EDGE_FEATURES, Batch, Segments

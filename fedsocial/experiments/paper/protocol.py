@@ -13,7 +13,8 @@ import scipy.sparse
 from fedsocial.experiments.paper.devices import Devices
 from fedsocial.experiments.paper.server import Parameters, Uploads, step
 from fedsocial_client.data.client_data import ClientData
-from fedsocial_client.data.graph import Friendships, Graph
+from fedsocial_client.data.graph import Graph
+from fedsocial_client.data.rows import Friendships
 from fedsocial_common.data.ids import as_names
 from fedsocial_common.data.records import Interactions
 from fedsocial_common.errors import InputError
@@ -57,7 +58,7 @@ class Protocol:
         assert isinstance(whole.rows, Interactions) and isinstance(whole.valid, Interactions | None) and settings.scale
         self.users = as_names(sorted({*whole.users(), *whole.links.friends.names}))
         graph = Graph.of(self.users, whole.rows, whole.valid, spec)
-        fit, held = graph.public(graph.fit), graph.public(graph.held)
+        fit, held = graph.public(graph.fit if graph.valid is None else graph.rows), graph.public(graph.checks)
         if not len(fit):
             raise InputError("No training row has an item of the catalogue. Check that --catalogue belongs to DATA.")
         self._checks = held if len(held) else fit

@@ -4,17 +4,17 @@ import logging
 from collections.abc import Mapping
 
 import numpy as np
-import scipy.sparse
 
 from fedsocial.experiments.paper.protocol import Protocol
 from fedsocial.experiments.paper.server import Vectors
-from fedsocial_client.contributions.base import Personal
 from fedsocial_client.contributions.rating import RatingContributor
 from fedsocial_client.data.client_data import ClientData
-from fedsocial_client.data.graph import Graph
-from fedsocial_client.metrics import rating_tally
-from fedsocial_client.personal.factors import matrix
-from fedsocial_client.recommender import ItemTable, Recommender
+from fedsocial_client.data.outcome import Outcome
+from fedsocial_client.inference.metrics import rating_tally
+from fedsocial_client.inference.personal_stage import Measured, SiteFit, fit_alone
+from fedsocial_client.inference.task_views import ItemView
+from fedsocial_client.scorers.fixed import FixedFactors
+from fedsocial_client.scorers.item_table import ItemTable
 from fedsocial_common.data.ids import Positions, positions
 from fedsocial_common.summary import Summary, summarise
 from fedsocial_common.tasks.base import Task
@@ -25,22 +25,24 @@ log = logging.getLogger("fedsocial")
 
 def train_as_published(
     task: Task, whole: ClientData, parts: Mapping[str, ClientData]
-) -> tuple[Summary, dict[str, Personal], dict[str, Personal]]:
+) -> tuple[Summary, dict[str, SiteFit]]:
     """The summary, and each client's model, joined and alone. The protocol itself knows only single users."""
     assert isinstance(task, Rating)
     log.info("Following FeSoG's published protocol, which gives no guarantee of privacy.")
     protocol = Protocol(task.spec, whole)
     trained = protocol.train()
     rated = np.unique(protocol.devices.ratings.indices).astype(np.int64)
-    table = ItemTable(task.spec.catalogue, _with_stranger(trained.parameters.items, rated))
+    table = _with_stranger(trained.parameters.items, rated)
     embeddings = _with_stranger(protocol.devices.embeddings(trained.parameters), protocol.raters)
-    joined, alone = {}, {}
+    fits = {}
     for name, part in parts.items():
         contributor = RatingContributor(task, part, elsewhere=parts.keys() - {name})
         own = embeddings[np.r_[positions(contributor.users, protocol.users), -1]]
-        joined[name], alone[name] = _model(contributor.graph, own, table, (task.low, task.high)), contributor.alone()
+        view = ItemView(contributor, part, Outcome({}))
+        scorer = FixedFactors(own, ItemTable(None, table, view.graph.catalogued))
+        fits[name] = SiteFit(_measured(view, scorer), fit_alone(view, contributor), "joined")
     summary = summarise(task.settings, rounds=trained.rounds, plan={}, spent=0, delta=task.settings.delta)
-    return summary | {"history": trained.history}, joined, alone
+    return summary | {"history": trained.history}, fits
 
 
 def _with_stranger(vectors: Vectors, trained: Positions) -> Vectors:
@@ -48,17 +50,6 @@ def _with_stranger(vectors: Vectors, trained: Positions) -> Vectors:
     return np.vstack([vectors, vectors[trained].mean(axis=0)])
 
 
-def _model(graph: Graph, embeddings: Vectors, table: ItemTable, scale: tuple[float, float]) -> Personal:
-    model = Recommender(
-        table=table,
-        users=graph.users,
-        user_factors=embeddings,
-        items=graph.items,
-        item_factors=table.factors[graph.catalogued],
-        catalogued=graph.catalogued,
-        history=matrix(graph.rows, graph.rows.value, len(graph.items)),
-        trust=scipy.sparse.csr_array((len(graph.users), len(graph.users))),
-        limits=scale,
-    )
-    held = graph.held
-    return Personal(model, rating_tally(model.predict(held.user, graph.items[held.item]), held.value))
+def _measured(view: ItemView, scorer: FixedFactors) -> Measured:
+    model, held = view.model({scorer.name: scorer}, {scorer.name: 1.0}), view.graph.checks
+    return Measured(model, rating_tally(held.user, model.limited(model.score(held.user, held.item)), held.value))

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedsocial_common.summary import _METRICS
 
-_PACKAGES = ("fedsocial", "flwr", "torch", "numpy", "scipy", "randomgen", "pymetis")
+_PACKAGES = ("fedsocial", "flwr", "torch", "numpy", "scipy", "randomgen")
 NOTHING = "–"
 
 

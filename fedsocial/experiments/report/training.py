@@ -28,7 +28,7 @@ def training_pictures(repeats: Mapping[str, Sequence[Summary]]) -> list[Picture]
                 caption += " A private run has no curve, since telling its server the error would cost budget."
             pictures.append(Picture(file, caption, _draw_curves(curves, measure)))
     if plans:
-        caption = "The budget plan: each purpose's share of ρ. The reserve is for rounds that have to be tried again."
+        caption = "The budget plan: each purpose's share of ρ. The reserve is what was not spent."
         pictures.append(Picture("budget-plan", caption, _draw_plans(plans)))
     return pictures
 

@@ -14,7 +14,7 @@ from fedsocial_common.settings.training import Training
 Values = dict[str, Any]
 
 MOST_RUNS = 10_000
-_JOINED = ("without", "columns", "scale")  # their own commas would part the values
+_JOINED = ("without", "columns", "scale", "weights")  # their own commas would part the values
 
 
 def read_varied(options: Sequence[str]) -> dict[str, list[Any]]:

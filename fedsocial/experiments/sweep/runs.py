@@ -21,7 +21,7 @@ from fedsocial_client.data.client_data import fingerprint
 from fedsocial_common.data import tables
 from fedsocial_common.errors import InputError
 from fedsocial_common.settings.data import DataFiles, PublicFiles, Simulation
-from fedsocial_common.settings.deployment import Sharing
+from fedsocial_common.settings.deployment import Sharing, Turnout
 from fedsocial_common.settings.training import Training
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
@@ -34,7 +34,7 @@ Spread = Callable[[Callable[[Job], tuple[str, Summary]], Sequence[Job]], Iterato
 
 TABLE = "sweep.csv"
 _DERIVED = ("task", "scale", "multi_label")  # the training settings that decide how DATA is read, or follow from it
-_READING = (*DataFiles.model_fields, *PublicFiles.model_fields, *_DERIVED)
+_READING = (*DataFiles.model_fields, *PublicFiles.model_fields, "test_from", *_DERIVED)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,9 @@ class _Reader:
         read = self._read[key]
         settings = Training.pick(given | {name: getattr(read.spec.settings, name) for name in _DERIVED})
         spec = replace(read.spec, settings=settings)
-        return replace(read, spec=spec, simulation=Simulation.pick(given), sharing=Sharing.pick(given))
+        return replace(
+            read, spec=spec, simulation=Simulation.pick(given), sharing=Sharing.pick(given), turnout=Turnout.pick(given)
+        )
 
     def _is_news(self, record: logging.LogRecord) -> bool:
         self._said.append(record.getMessage())
@@ -146,7 +148,7 @@ def tidy_table(points: Sequence[Point], format: Literal["csv", "json"] = "csv") 
 def _file_name(scenario: Scenario) -> str:
     """Follows from all that decides the result, so a stored run is never taken for another."""
     spec = scenario.spec
-    public = fingerprint(spec.catalogue), fingerprint(spec.feature_names)
+    public = fingerprint(spec.catalogue), fingerprint(spec.feature_names), fingerprint(spec.item_features)
     return f"{fingerprint((spec.settings.model_dump_json(), public, scenario.inputs()))[:20]}.json"
 
 

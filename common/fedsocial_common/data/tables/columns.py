@@ -1,168 +1,180 @@
-"""Which column plays which role, by the names that people and other programs give them."""
+"""Which column plays which role. Where that isn't sure, the refusal gives an option that can be pasted."""
 
+import itertools
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 
-from fedsocial_common.data.tables import limits
+from fedsocial_common.data.tables import schemas
+from fedsocial_common.data.tables.cells import ABSENT, SAMPLE, Cells, is_number
+from fedsocial_common.data.tables.schemas import Schema, candidates, plain
 from fedsocial_common.errors import InputError
 
-# The names of a role, the surest first. Two columns whose names are equally sure are ambiguous.
-Aliases = tuple[frozenset[str], ...]
+Roles = dict[str, int]
+
+_MATRIX_WIDTH = 10  # fewer columns of numbers are as likely to be details of one rating
+_SMALL_NUMBER = r"-?(\d\d?|100)([.,]\d+)?"
+_DATE = r"(19|20)\d\d-[01]\d-[0-3]\d([ T]\d\d:.*)?"
+_SURELY_TIME = _DATE + r"|1\d{9}(\d{3})?"
+_PERHAPS_TIME = r"\d{8,}(\.\d+)?|.*\d[-/: ].*\d.*"
+_INDEX = ("unnamed0", "index", "indexlevel0", "id")
 
 
-def _words(*tiers: str) -> Aliases:
-    return tuple(frozenset(tier.split()) for tier in tiers)
-
-
-def _nouns(own: str, others: str, last_resort: str = "", *, key: str = "") -> Aliases:
-    """`key` is one more name for the ids of a table that has a row for each."""
-
-    def suffixed(nouns: str, suffixes: str) -> str:
-        return " ".join(noun + suffix for noun in nouns.split() for suffix in suffixes.split())
-
-    loosely = suffixed(f"{own} {others}", "name idx s")
-    return _words(suffixed(own, "id ids"), own, f"{suffixed(others, 'id')} {key}", others, loosely, last_resort)
-
-
-_PEOPLE = ("user", "customer member visitor reviewer account person profile node", "uid")
-_THINGS = ("item", "movie film artist product book song track article video game anime business", "iid asin isbn sku")
-_TITLE = _words("title movietitle booktitle")
-USER, _USER_KEY = _nouns(*_PEOPLE), _nouns(*_PEOPLE, key="id")
-ITEM, _ITEM_KEY = _nouns(*_THINGS) + _TITLE, _nouns(*_THINGS, key="id")
-RATING = _words("rating", "ratings ratingvalue bookrating movierating userrating stars starrating", "score overall rui")
-WEIGHT = _words("weight plays playcount count value")
-TIME = _words("time timestamp date datetime")
-LABEL = _words("label", "labels labelid", "class classid", "category target tag y")
-_SOURCE = _nouns("source", "src from fromuser fromnode trustor truster follower", "user1 userid1 user1id usera node1")
-_TARGET = _nouns("target", "dst to touser tonode trustee followee followed", "user2 userid2 user2id userb node2")
-_FRIEND = _nouns("friend", "frienduser neighbour neighbor follows following contact")
-_TRUST = _words("trust trustvalue sign", "weight value rating")
-_NAME = _words("name title", "itemname displayname movietitle booktitle artistname productname")
-
-
-@dataclass(frozen=True)
-class Schema:
-    """What a kind of table holds. `order` gives the roles of the columns of a file that has no header."""
-
-    required: Mapping[str, Aliases]
-    order: tuple[str, ...]
-    optional: Mapping[str, Aliases] = field(default_factory=dict)
-    more_columns: bool = False  # whether a file with no header may have more columns than `order`
-    has_option: bool = False  # whether --columns applies to it
-    max_rows: int = limits.ROWS
-
-    @property
-    def roles(self) -> Mapping[str, Aliases]:
-        return {**self.required, **self.optional}
-
-    @property
-    def is_list(self) -> bool:
-        """Whether it may be just one id a line."""
-        return len(self.required) == 1 and self is not FEATURES
-
-    @property
-    def advice(self) -> str:
-        if self.has_option:
-            return (
-                f"Name its columns in order with --columns, such as --columns {','.join(self.roles)},_ (_ skips one)."
-            )
-        return f"Give it a header that names the column{'s' * (len(self.required) > 1)} {', '.join(self.required)}."
-
-
-_PAIR = {"user": USER, "item": ITEM}
-_RATINGS = ("user", "item", "rating", "time")
-INTERACTIONS = {
-    True: Schema({**_PAIR, "rating": RATING + WEIGHT}, _RATINGS, has_option=True),
-    None: Schema(_PAIR, _RATINGS, {"rating": RATING}, has_option=True),
-    False: Schema(_PAIR, _RATINGS, has_option=True),
-}
-LINKS = Schema(
-    {"user": USER + _SOURCE, "friend": _FRIEND + _TARGET},
-    ("user", "friend", "trust"),
-    {"client": _words("client clientid clientname friendclient"), "trust": _TRUST},
-)
-LABELS = Schema({"user": _USER_KEY, "label": LABEL}, ("user", "label"), has_option=True)
-FEATURES = Schema({"user": _USER_KEY}, ("user",), more_columns=True)
-NAMES = Schema({"id": _ITEM_KEY + _TITLE + LABEL}, ("id",), more_columns=True, max_rows=limits.CATALOGUE)
-ITEM_NAMES = Schema({"item": _ITEM_KEY, "name": _NAME}, ("item", "name"), more_columns=True, max_rows=limits.CATALOGUE)
-PAIR_QUESTIONS = Schema(_PAIR, _RATINGS)
-USER_QUESTIONS = Schema({"user": _USER_KEY}, _RATINGS)
-
-_KNOWN = frozenset[str]().union(*_USER_KEY, *ITEM, *RATING, *WEIGHT, *TIME, *LABEL, *_SOURCE, *_TARGET, *_FRIEND)
-
-
-def plain(name: str) -> str:
-    """`User ID`, `userId` and RecBole's `user_id:token` are all `userid`."""
-    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.lower())
-
-
-def is_known(name: str) -> bool:
-    return plain(name) in _KNOWN
-
-
-def candidates(header: Sequence[str], aliases: Aliases) -> list[int]:
-    """The positions of the columns that have the surest name for a role."""
-    names = [plain(name) for name in header]
-    for tier in aliases:
-        if found := [position for position, name in enumerate(names) if name in tier]:
-            return found
-    return []
-
-
-def assign(
-    name: str, schema: Schema, header: Sequence[str] | None, width: int, option: Sequence[str] | None
-) -> dict[str, int]:
+def assign(name: str, schema: Schema, cells: Cells, option: Sequence[str] | None) -> Roles:
     """The position of each role that the table has. `option` is --columns, which outranks the header."""
-    if option is not None:
-        if unknown := [column for column in option if column.strip() != "_" and not is_known(column)]:
-            raise InputError(f"--columns has the unknown name {unknown[0]!r}. {schema.advice}")
-        if len(option) != width:
-            raise InputError(f"--columns names {len(option)} columns, but {name} has {width}. {schema.advice}")
-        header = option
-    if header is None:
-        if width < len(schema.required) or (width > len(schema.order) and not schema.more_columns):
-            raise InputError(
-                f"{name} has no header and {width} column{'s' * (width > 1)}, where "
-                f"{', '.join(schema.order)} would be expected. {schema.advice}"
-            )
-        return {role: position for position, role in enumerate(schema.order[:width]) if role in schema.roles}
-    assigned = {}
-    for role, aliases in schema.roles.items():
-        found = candidates(header, aliases)
-        if not found and schema is FEATURES and not header[0]:  # pandas and R write the index with no name
-            found = [0]
-        if len(found) == 1:
-            assigned[role] = found[0]
-        elif found or role in schema.required:
-            raise InputError(
-                f"{name} has {'more than one' if found else 'no'} {role} column. "
-                f"Its columns are {some(header, 20)}. {schema.advice}"
-            )
-    return assigned
+    header = option or cells.header
+    if not header:
+        return _by_position(name, schema, cells)
+    found = {role: _rivals(header, role, aliases) for role, aliases in schema.roles.items()}
+    if schema.has_features and not header[0]:  # pandas and R write the index with no name
+        found = {role: positions or [0] for role, positions in found.items()}
+    if len(found.get("time", [])) > 1 and not option:  # no time is needed, so none is guessed
+        del found["time"]
+    if option and (unknown := [column for column in option if column.strip() != "_" and not schemas.is_known(column)]):
+        problem = f"--columns has the unknown name {unknown[0]!r}."
+    elif len(header) != cells.width:
+        problem = f"--columns names {len(header)} columns, but {name} has {cells.width}."
+    elif role := next((role for role, positions in found.items() if len(positions) > 1), None):
+        problem = f"{name} has more than one {role} column: {some([header[k] for k in found[role]], 20)}."
+    elif role := next((role for role in schema.required if not found[role]), None):
+        problem = f"{name} has no {role} column. Its columns are {some(header, 20)}."
+    else:
+        return {role: positions[0] for role, positions in found.items() if positions}
+    if len(header) != cells.width:
+        found = {role: _rivals(cells.header or [], role, aliases) for role, aliases in schema.roles.items()}
+    raise _refusal(problem, name, schema, cells, found)
 
 
-def feature_columns(name: str, header: Sequence[str] | None, width: int, user: int) -> dict[str, int]:
-    """The position of each feature, sorted by name: all columns but the user and a row's index."""
-    names = header or [str(position) for position in range(width)]
-    found: dict[str, int] = {}
-    for position, column in enumerate(names):
-        if (
-            position == user
-            or plain(column) in ("unnamed0", "index", "indexlevel0", "id")
-            or (position, column) == (0, "")
-        ):
+def as_option(roles: Roles, width: int) -> str:
+    """The --columns that gives these roles."""
+    role_at = {position: role for role, position in roles.items()}
+    return "--columns " + ",".join(role_at.get(position, "_") for position in range(width))
+
+
+def features_of(name: str, cells: Cells, key: int) -> Roles:
+    """The position of each feature, sorted by name: all columns but the ids and a row's index."""
+    found: Roles = {}
+    for position, column in enumerate(cells.header or map(str, range(cells.width))):
+        if position == key or plain(column) in _INDEX or (position, column) == (0, ""):
             continue
         if column in found:
             raise InputError(f"{name} has two columns named {column!r}. Rename one.")
-        if plain(column) == "label":
-            raise InputError(f"{name} has a column {column!r}, which would give the answer away. Remove it.")
         found[column] = position
     if not found:
-        raise InputError(f"{name} has no features. It needs a column of users, then columns of numbers.")
+        raise InputError(f"{name} has no features. It needs a column of ids, then a column for each feature.")
     return dict(sorted(found.items()))
 
 
 def some(texts: Sequence[str], count: int = 3) -> str:
     """A few short examples for a message."""
     return ", ".join(repr(text[:60]) for text in texts[:count]) + " and others" * (len(texts) > count)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _rivals(header: Sequence[str], role: str, aliases: schemas.Aliases) -> list[int]:
+    """`track_id` outranks `track`, but not `artist`; and a title outranks no column that may hold ids."""
+    found, names = candidates(header, aliases), [plain(name) for name in header]
+    if aliases is not schemas.ITEM or len(found) != 1 or names[found[0]].startswith(role):
+        return found
+    if candidates(header, schemas.TITLE) == found:
+        others = r"(?!user|customer|member|visitor|reviewer|account|person|profile|node|uid)\w+(id|code|key)"
+    else:
+        things = [thing for thing in schemas.THINGS.split() if not names[found[0]].startswith(thing)]
+        others = f"({'|'.join(things)})(id)?"
+    return sorted({*found, *(position for position, name in enumerate(names) if re.fullmatch(others, name))})
+
+
+def _by_position(name: str, schema: Schema, cells: Cells) -> Roles:
+    order, width = schema.order, cells.width
+    if width < len(schema.required) or (width > len(order) and not schema.more_columns):
+        problem = f"{name} has no header and {counted(width, 'column')}, where {', '.join(order)} would be"
+        raise _refusal(f"{problem} expected.", name, schema, cells, {})
+    third, fourth = cells.column(2), cells.column(3)
+    if width == 4 and "time" in order and len(cells.sample) > 3 and _all_match(fourth, _SMALL_NUMBER):
+        doubt = "its first column seems to count the rows" if _counts_rows(cells) else "its last column holds no times"
+        if schema.optional or _counts_rows(cells):
+            raise _refusal(f"{name} has no header, and {doubt}.", name, schema, cells, {})
+    if schema.is_pairs and width > 2 and any(_all_match(cells.column(k), _DATE) for k in (0, 1)):
+        raise _refusal(f"{name} has no header, and dates where ids would be.", name, schema, cells, {})
+    if "strength" in schema.roles and _all_match(third, _PERHAPS_TIME if width == 3 else _DATE):
+        order = ("user", "item", "time")
+    elif "strength" in schema.roles and 2 * sum(map(_is_value, third)) < len(third):  # words, such as tags
+        order = ("user", "item", "", "time" * _all_match(fourth, _SURELY_TIME))
+    return {role: position for position, role in enumerate(order[:width]) if role in schema.roles}
+
+
+def _refusal(problem: str, name: str, schema: Schema, cells: Cells, found: dict[str, list[int]]) -> InputError:
+    if schema.is_pairs and _all_match([" ".join(row) for row in cells.sample], r"\S+(\s\d+:[\d.]+)+"):
+        return InputError(f"{name} looks like a sparse matrix in LIBSVM's format. Write it with one row for each pair.")
+    body = [cell for row in cells.sample for cell in row[1:] if cell not in (*ABSENT, "?", "-")]
+    if schema.is_pairs and not found.get(schema.order[1]) and cells.width > 4 and all(map(is_number, body)):
+        shape = f"with a column for each {schema.order[1]}. Write it with one row for each pair: "
+        shape += f"{', '.join(schema.order[:3])}."
+        could_be_lists = cells.unit == "line" and all(len(set(row[1:])) == len(row[1:]) for row in cells.sample)
+        if "strength" in schema.roles and not cells.header and could_be_lists:
+            shape += " If each line is a user and then their items, give --columns user,items."
+        if cells.width >= _MATRIX_WIDTH:
+            return InputError(f"{name} looks like a matrix, {shape}")
+        problem += f" It can't be read if it is a matrix, {shape}"
+    if not schema.has_option:
+        return InputError(f"{problem} Give it a header that names {' and '.join(schema.required)}.")
+    if schema is schemas.RATINGS and not found.get("rating") and (cells.width == 2 or found.get("item")):
+        problem += " For plays, clicks or purchases, give --task ranking."
+    if options := [as_option(roles, cells.width) for roles in itertools.islice(_guesses(schema, cells, found), 3)]:
+        return InputError(
+            f"{problem} To name the columns in order, with _ for one to skip, give for instance {' or '.join(options)} "
+            f"(the names are {', '.join(schema.roles)})."
+        )
+    return InputError(f"{problem} It needs a column for each of {', '.join(schema.required)}.")
+
+
+def _guesses(schema: Schema, cells: Cells, found: dict[str, list[int]]) -> Iterator[Roles]:
+    """Each choice among the rivals. Ids that no column is named for take the likeliest free ones, and a rating any."""
+    named = {role: positions for role, positions in found.items() if positions}
+    timed = [k for k in range(cells.width) if _all_match(cells.column(k), _SURELY_TIME)]
+    if "time" in schema.roles and len(timed) == 1 and timed not in named.values():
+        named.setdefault("time", timed)
+    for choice in itertools.product(*named.values()):
+        roles = dict(zip(named, choice, strict=True))
+        free = [k for k in range(_counts_rows(cells), cells.width) if k not in map(roles.get, schema.required)]
+        for role in (role for role in schema.required if role not in roles and role != "rating"):
+            if not free:
+                return
+            taken = min(free, key=lambda k: (k in choice, *_unlikeness(cells, k, schema.required[role])))
+            roles = {other: k for other, k in roles.items() if k != taken} | {role: taken}
+            free.remove(taken)
+        unnamed = [k for k in free if k not in roles.values() and not any(k in each for each in named.values())]
+        may_rate = "rating" in schema.roles and "rating" not in roles
+        rated = [k for k in unnamed if may_rate and _could_be_ratings(cells.column(k))]
+        yield from (roles | {"rating": k} for k in rated)
+        if not rated and roles.keys() >= schema.required.keys():
+            yield roles
+
+
+def _unlikeness(cells: Cells, position: int, aliases: schemas.Aliases) -> tuple[bool, bool]:
+    """Ids are no fractions, and their heading may hold a known name, as `review_profilename` does."""
+    heading = plain(cells.header[position]) if cells.header else ""
+    is_hinted = any(name in heading for tier in aliases for name in tier if len(name) > 3)
+    return _all_match(cells.column(position), r"-?\d+[.,]\d*[1-9]\d*"), not is_hinted
+
+
+def _could_be_ratings(column: list[str]) -> bool:
+    """Small numbers, which don't just stay or rise as those of categories, invoices or sessions do."""
+    rising = len(column) >= SAMPLE and column == sorted(column, key=lambda cell: cell.zfill(3))
+    return _all_match(column, _SMALL_NUMBER) and not rising
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or cell in ABSENT or cell.lower() in ("true", "false")
+
+
+def _counts_rows(cells: Cells) -> bool:
+    count = len(cells.sample)
+    counted = cells.column(0) in ([str(k + origin) for k in range(count)] for origin in (0, 1))
+    return counted and count > 3 and cells.width > 3
+
+
+def _all_match(texts: list[str], pattern: str) -> bool:
+    return bool(texts) and all(re.fullmatch(pattern, text) for text in texts)

@@ -1,81 +1,79 @@
-"""Each kind of table that the product reads, with the checks that are particular to it."""
+"""The tables of ids: links, labels, lists and questions."""
 
 import logging
 from collections.abc import Sequence
 
 import numpy as np
 
-from fedsocial_common.data.ids import Ids, Names, Positions, as_names, positions
-from fedsocial_common.data.records import Features, Interactions, Labels, Links, last_of_each
-from fedsocial_common.data.tables import columns as kinds
-from fedsocial_common.data.tables.columns import plain, some
-from fedsocial_common.data.tables.table import Source, Table, name_of, read
-from fedsocial_common.data.tables.text import BREAK
+from fedsocial_common.data.ids import Ids, Names, as_names, positions
+from fedsocial_common.data.records import Homes, Labels, Links, last_of_each, pair_codes
+from fedsocial_common.data.spelling import require_same_spelling
+from fedsocial_common.data.tables import limits, schemas
+from fedsocial_common.data.tables.columns import counted, some
+from fedsocial_common.data.tables.opening import name_of, opened
+from fedsocial_common.data.tables.table import Source
 from fedsocial_common.errors import InputError
+from fedsocial_common.settings.data import RowOptions
 
 log = logging.getLogger("fedsocial")
 
-_TOTALS = ("total", "totals", "grandtotal", "sum")
 
-
-def read_interactions(
-    source: Source,
-    *,
-    rated: bool | None,
-    columns: Sequence[str] | None = None,
-    scale: tuple[float, float] | None = None,
-) -> Interactions:
-    """`rated` says whether ratings are needed (True), ignored (False), or read if the table has them (None)."""
-    table = read(source, kinds.INTERACTIONS[rated], columns)
-    ratings = table.numbers[:, 0].astype(np.float64, copy=False) if table.number_names else None
-    if ratings is not None and scale is not None:
-        low, high = scale
+def read_links(
+    source: Source, *, users: Names | None = None, options: RowOptions | None = None, homes: list[Homes] | None = None
+) -> Links:
+    """Some of the main table's `users` must appear here. `homes` collects where the table says that users live."""
+    with opened(source, schemas.LINKS) as table:
+        if not len(table):
+            return Links.none()
+        table.require_complete([role for role in table.roles if role != "client"], options)
+        naming, named = table.ids("user"), table.ids("friend")
+        clients = table.ids("client") if "client" in table.roles else Ids(as_names([""]), np.zeros_like(naming.codes))
+        if users is not None:
+            for side in (naming, named):  # a column that once had a gap comes out of pandas as 1.0, 2.0, ...
+                require_same_spelling(side, table.name, users, "the data", "user")
+            require_shared_ids(table.name, "user", np.r_[naming.names, named.names], users)
+        if homes is not None:
+            homes += table.homes(naming)
+        _, first, link = np.unique(pair_codes(naming, named), return_index=True, return_inverse=True)
+        home = np.zeros(len(first), np.int64)
+        np.maximum.at(home, link, clients.codes)  # "" sorts first, so a row that names a client outranks one without
         table.refuse(
-            (ratings < low) | (ratings > high),
-            lambda row: f"the rating {ratings[row]:g} is off the scale of {low:g} to {high:g}. Correct it or --scale.",
+            (clients.codes != home[link]) & (clients.names != "")[clients.codes],
+            lambda row: f"another row puts the friend {named.texts()[row]!r} on another client. Keep one of the two.",
         )
-    rows = last_of_each(table.ids["user"], table.ids["item"])
-    if repeats := len(table.lines) - len(rows):
-        log.info("%s: %d rows repeat a user and an item. The last of each counts.", table.name, repeats)
-    return Interactions(_at(table, "user", rows), _at(table, "item", rows), None if ratings is None else ratings[rows])
-
-
-def read_links(source: Source, *, users: Names | None = None) -> Links:
-    """`users` are those of the main table, some of whom must appear here."""
-    table = read(source, kinds.LINKS)
-    if not len(table.lines):
-        return Links.none()
-    naming, named = table.ids["user"], table.ids["friend"]
-    clients = table.ids.get("client", Ids(as_names([""]), np.zeros(len(naming), np.int64)))
-    if users is not None:
-        _check_overlap(table, users)
-    pairs = naming.codes * len(named.names) + named.codes
-    _, first, link = np.unique(pairs, return_index=True, return_inverse=True)
-    home = np.zeros(len(first), np.int64)
-    np.maximum.at(home, link, clients.codes)  # "" sorts first, so a row that names a client outranks one that doesn't
-    table.refuse(
-        (clients.codes != home[link]) & (clients.names != "")[clients.codes],
-        lambda row: f"another row puts the friend {named.texts()[row]!r} on another client. Keep one of the two.",
-    )
-    distrusted = np.zeros(len(first), np.bool_)
-    distrusted[link[(table.numbers <= 0).any(axis=1)]] = True
-    if distrusted.any():
-        log.warning("%s: %d links of weight 0 or less were left out as distrust.", table.name, distrusted.sum())
-    selves = (naming.within(named.names) == named.codes)[first]
-    return Links(_at(table, "user", first), _at(table, "friend", first), Ids(clients.names, home)).take(
-        ~distrusted & ~selves
-    )
+        distrusted = np.zeros(len(first), np.bool_)
+        if "trust" in table.roles:
+            distrusted[link[table.numbers("trust") <= 0]] = True
+        others = (naming.within(named.names) != named.codes)[first]
+        links = Links(
+            Ids(naming.names, naming.codes[first]), Ids(named.names, named.codes[first]), Ids(clients.names, home)
+        )
+        links = links.take(others).withdrawing(distrusted[others])
+        table.cells.skipped["repeating a link"] += len(naming) - len(first)
+        table.cells.skipped["linking a user to themselves"] += int((~others).sum())
+        table.read_back(_count_of(links, users))
+        if links.withdrawn:
+            log.warning(
+                "%s: %d links of weight 0 or less were left out as distrust.", table.name, distrusted[others].sum()
+            )
+        return links
 
 
 def read_names(source: Source) -> Names:
-    """A catalogue or a list of labels: sorted, and each once."""
-    return read(source, kinds.NAMES).ids["id"].names
+    """A list of items or labels: sorted, and each once."""
+    with opened(source, schemas.NAMES) as table:
+        table.require_complete(["id"])
+        names = table.ids("id").names
+        table.read_back(f"{counted(len(names), 'id')}.", always=False)
+        return names
 
 
 def read_questions(source: Source, *, with_items: bool) -> tuple[Ids, Ids | None]:
     """The user of every row, in order, and its item."""
-    table = read(source, kinds.PAIR_QUESTIONS if with_items else kinds.USER_QUESTIONS)
-    return table.ids["user"], table.ids.get("item")
+    with opened(source, schemas.PAIR_QUESTIONS if with_items else schemas.USER_QUESTIONS) as table:
+        table.require_complete(list(table.roles))
+        table.read_back(f"{counted(len(table), 'row')}.", always=False)
+        return table.ids("user"), table.ids("item") if with_items else None
 
 
 def read_labels(
@@ -84,67 +82,60 @@ def read_labels(
     columns: Sequence[str] | None = None,
     allowed: Names | None = None,
     featured: Names | None = None,
+    options: RowOptions | None = None,
+    homes: list[Homes] | None = None,
 ) -> Labels:
     """`allowed` are the labels that may appear, and `featured` the users who may."""
-    table = read(source, kinds.LABELS, columns)
-    users, labels = table.ids["user"], table.ids["label"]
-    if allowed is not None:
-        table.refuse(
-            labels.within(allowed) < 0,
-            lambda row: (
-                f"the label {labels.texts()[row]!r} is not one of {some(allowed.tolist(), 10)}. "
-                "Correct it, or add it to the list of labels."
-            ),
-        )
-    if featured is not None:
-        table.refuse(
-            users.within(featured) < 0,
-            lambda row: f"the user {users.texts()[row]!r} has no features. Add them, or remove the row.",
-        )
-    rows = last_of_each(users, labels)
-    return Labels(_at(table, "user", rows), _at(table, "label", rows))
-
-
-def read_features(source: Source) -> Features:
-    table = read(source, kinds.FEATURES)
-    users = table.ids["user"]
-    _, first = np.unique(users.codes, return_index=True)
-    table.refuse(
-        first[users.codes] != np.arange(len(users)),
-        lambda row: f"the user {users.texts()[row]!r} already has a row. Keep one row for each user.",
-    )
-    last = users.names[users.codes[-1]]
-    if plain(last) in _TOTALS and np.allclose(table.numbers[:-1].sum(axis=0, dtype=float), table.numbers[-1], 0.01):
-        raise InputError(f"{table.name}, {table.unit} {table.lines[-1]}: {last!r} adds up the other rows. Remove it.")
-    return Features(users.names, as_names(table.number_names), table.numbers[first].astype(np.float32, copy=False))
+    with opened(source, schemas.LABELS, columns) as table:
+        table.require_complete(["user", "label"], options or RowOptions())
+        users, labels = table.ids("user"), table.ids("label")
+        if allowed is not None:
+            table.refuse(
+                labels.within(allowed) < 0,
+                lambda row: (
+                    f"the label {labels.texts()[row]!r} is not one of {some(allowed.tolist(), 10)}. "
+                    "Correct it, or add it to the list of labels."
+                ),
+            )
+        if featured is not None:
+            table.refuse(
+                users.within(featured) < 0,
+                lambda row: f"the user {users.texts()[row]!r} has no features. Add them, or remove the row.",
+            )
+        if homes is not None:
+            homes += table.homes(users, "client")
+        rows = last_of_each(users, labels)
+        table.cells.skipped["repeating a label"] += len(users) - len(rows)
+        counts = counted(len(rows), "row"), counted(len(users.names), "user"), counted(len(labels.names), "label")
+        table.read_back("{} of {} and {}.".format(*counts))
+        return Labels(users, labels).take(rows)
 
 
 def read_item_names(source: Source) -> dict[str, str]:
     """What to show for each item that has a name."""
-    table = read(source, kinds.ITEM_NAMES)
-    pairs = zip(table.ids["item"].texts().tolist(), table.ids["name"].texts().tolist(), strict=True)
-    return {item: name.replace(BREAK, " ").strip() for item, name in pairs if name}
+    with opened(source, schemas.ITEM_NAMES) as table:
+        table.require_complete(["item"])
+        table.refuse(
+            table.fetch(f"length(name) > {limits.ID_LENGTH}"),
+            lambda _: f"the name is longer than the limit of {limits.ID_LENGTH:,} characters. Shorten it.",
+        )
+        names = table.fetch(r"trim(regexp_replace(name, '[\r\n\x00]+', ' ', 'g'))").tolist()
+        named = {item: name for item, name in zip(table.ids("item").texts().tolist(), names, strict=True) if name}
+        table.read_back(f"{counted(len(named), 'name')}.", always=False)
+        return named
 
 
-def _at(table: Table, role: str, rows: Positions) -> Ids:
-    """Rows that use every name of a column, which `Ids.take` would sort again to find out. Frees the column."""
-    ids = table.ids.pop(role)
-    return Ids(ids.names, ids.codes[rows])
-
-
-def _check_overlap(table: Table, users: Names) -> None:
-    sides = [table.ids[role].names for role in ("user", "friend")]
-    strangers = [names for names in sides if (positions(names, users) < 0).all()]
-    # A column that once had a gap comes out of pandas as 1.0, 2.0, ..., and would silently match nobody.
-    floats = [names for names in strangers if all(name.endswith(".0") for name in names.tolist())]
-    if len(strangers) == 2 or floats:
-        require_shared_ids(table.name, "user", (floats or sides)[0], users)
-
-
-def require_shared_ids(source: Source, role: str, ids: Names, known: Names) -> None:
+def require_shared_ids(source: Source, role: str, ids: Names, known: Names, other: str = "the data") -> None:
     """Two tables with no id in common are a mistake, which would otherwise pass as a poor result."""
     if set(known.tolist()).isdisjoint(ids.tolist()):
         raise InputError(
-            f"{name_of(source)} shares no {role} with the data: it has ids such as {some(ids.tolist())}, and "
-            f"the data has {some(known.tolist())}. Ids are text, so write them the same way in both."
+            f"{name_of(source)} shares no {role} with {other}: it has ids such as {some(ids.tolist())}, and "
+            f"{other} has {some(known.tolist())}. Ids are text, so write them the same way in both."
         )
+
+
+def _count_of(links: Links, users: Names | None) -> str:
+    if users is None:
+        return f"{counted(len(links.users), 'link')}."
+    here = (positions(links.friends.names, np.r_[users, links.users.names]) >= 0)[links.friends.codes]
+    return f"{counted(len(links.users), 'link')}, of which {here.sum():,} lead to users of this data."

@@ -1,195 +1,173 @@
-"""Any source as checked columns: ids coded against a sorted vocabulary, and numbers."""
+"""Columns with roles, from which a reader takes checked ids and numbers."""
 
-import glob
-import itertools
-import os
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+import logging
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
 from fedsocial_common.data.ids import Ids
-from fedsocial_common.data.tables import columns, limits
-from fedsocial_common.data.tables.columns import Schema
-from fedsocial_common.data.tables.sources import Batches, Connection, from_frame, from_relation, from_text
-from fedsocial_common.errors import FedsocialError, InputError
+from fedsocial_common.data.records import Homes
+from fedsocial_common.data.tables import columns, files, limits
+from fedsocial_common.data.tables.cells import ABSENT, Cells, Connection, is_number, literal
+from fedsocial_common.data.tables.columns import counted, some
+from fedsocial_common.data.tables.schemas import Schema
+from fedsocial_common.errors import InputError
+from fedsocial_common.settings.data import RowOptions
 
-_NUMBERS = ("rating", "trust")
-_MAY_BE_EMPTY = ("client", "name")
+log = logging.getLogger("fedsocial")
+
+# A path or `-`; a data frame or a sparse matrix; or, for a table of one or two columns, a Series, mapping or list.
+Source = Any
+Floats = NDArray[np.float64]
+
+_NULLS = ("NULL", "\\N")  # as databases export them
+IS_ABSENT = f"IN ({', '.join(map(literal, ABSENT))})"
+# Such as 9.78044E+12, but not the 1.2000000e+01 that MATLAB and NumPy write for 12.
+_ROUNDED = r"-?\d\.\d{1,5}[eE]\+\d\d+|-?\d\.\d+[eE]\+(1[6-9]|[2-9]\d)|-?inf"
+_FAULTS_OF_IDS = {
+    "contains(name, chr(0))": "holds lists or records. Give each value a row of its own.",
+    r"regexp_matches(name, '[\r\n]')": "holds a line break, or a quotation mark that is not closed. Remove that.",
+    f"regexp_full_match(name, '{_ROUNDED}')": "has lost digits as a float. Export ids as text.",
+    f"length(name) > {limits.ID_LENGTH}": f"is longer than the limit of {limits.ID_LENGTH:,} characters. Shorten it.",
+}
 
 
-class Frame(Protocol):
-    """A pandas or Polars data frame."""
-
-    @property
-    def columns(self) -> Any: ...
-
-
-Source = str | Path | Frame
-
-
-@dataclass(frozen=True)
+@dataclass
 class Table:
-    """The rows in the source's order. `numbers` is [rows, number_names]."""
+    """The database's table `rows` has the source's rows in order: a text for each role, and the list `features`."""
 
     name: str
-    unit: str
-    lines: NDArray[np.int32]
-    ids: dict[str, Ids]
-    number_names: list[str]
-    numbers: NDArray[np.floating[Any]]
+    source: Source
+    schema: Schema
+    database: Connection
+    cells: Cells
+    roles: columns.Roles
+    features: list[str]
+    notes: list[str] = field(default_factory=list)  # for the read-back
+
+    def __len__(self) -> int:
+        return int(self.fetch("count(*)")[0])
+
+    def fetch(self, expression: str, rest: str = "FROM rows") -> NDArray[Any]:
+        (column,) = self.database.execute(f"SELECT {expression} {rest}").fetchnumpy().values()
+        return np.asarray(column)
+
+    def text(self, expression: str, row: int) -> str:
+        return str(self.fetch(expression, f"FROM rows WHERE rowid = {row}")[0])
+
+    def where(self, row: int) -> str:
+        return self.cells.where(int(self.text("line", row)))
 
     def refuse(self, wrong: NDArray[np.bool_], problem: Callable[[int], str]) -> None:
         if wrong.any():
             row = int(wrong.argmax())
-            raise InputError(f"{self.name}, {self.unit} {self.lines[row]}: {problem(row)}")
+            raise InputError(f"{self.where(row)}: {problem(row)}")
 
+    def heading(self, role: str) -> str:
+        position = self.roles[role]
+        return some([self.cells.header[position]]) if self.cells.header else f"column {position + 1}"
 
-def name_of(source: Source) -> str:
-    return str(source) if isinstance(source, str | os.PathLike) else "The data frame"
+    def option(self, **changed: int | None) -> str:
+        """The --columns that gives the table's roles, with some of them moved or dropped."""
+        roles = {role: position for role, position in (self.roles | changed).items() if position is not None}
+        return columns.as_option(roles, self.cells.width)
 
-
-def read(source: Source, schema: Schema, option: Sequence[str] | None = None) -> Table:
-    name = name_of(source)
-    try:
-        with ExitStack() as stack:
-            database = stack.enter_context(_connect(stack.enter_context(tempfile.TemporaryDirectory())))
-            if isinstance(source, str | os.PathLike):
-                path = Path(source).expanduser().absolute()
-                file = stack.enter_context(path.open("rb"))
-                if file.peek(5).startswith(b"PAR1\x15"):  # the magic word and the first byte of a page
-                    relation = database.read_parquet(glob.escape(str(path)), hive_partitioning=False)
-                    batches = from_relation(name, relation, schema)
-                else:
-                    batches = from_text(name, file, schema, named=option is not None)
-            else:
-                batches = from_frame(name, database, source, schema)
-            return _load(name, database, batches, schema, option)
-    except OSError as error:
-        raise InputError(f"Can't read {name}: {error.strerror}. Give the path of a CSV or Parquet file.") from error
-    except RuntimeError as error:
-        if str(error) == "Query interrupted":  # what DuckDB makes of Ctrl-C
-            raise KeyboardInterrupt from None
-        raise
-    except duckdb.OutOfMemoryException as error:
-        raise FedsocialError(f"There is too little memory or temporary disk space to read {name}.") from error
-    except duckdb.Error as error:
-        raise InputError(f"{name} can't be read as a table. Export it again. ({str(error).splitlines()[0]})") from error
-
-
-def _connect(spill: str) -> Connection:
-    database = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "python_enable_replacements": False,
-            "memory_limit": "1GB",
-            "temp_directory": spill,
-            "threads": min(4, os.cpu_count() or 1),
-        }
-    )
-    return database.execute("SET enable_progress_bar = false")
-
-
-def _load(name: str, database: Connection, batches: Batches, schema: Schema, option: Sequence[str] | None) -> Table:
-    roles = columns.assign(name, schema, batches.header, batches.width, option)
-    numbers = {role: roles.pop(role) for role in _NUMBERS if role in roles}
-    if schema is columns.FEATURES:
-        numbers = columns.feature_columns(name, batches.header, batches.width, roles["user"])
-    max_rows = min(schema.max_rows, limits.FEATURE_VALUES // max(len(numbers), 1))
-    kind = np.float32 if schema is columns.FEATURES else np.float64
-    lines = [np.empty(0, np.int32)]
-    values: list[NDArray[Any]] = [np.empty(0, kind)]
-    id_columns = ", ".join(f'"{role}"' for role in roles)
-    database.execute(f"""CREATE TABLE ids ({", ".join(f'"{role}" VARCHAR' for role in roles)})""")
-    for query, parameters in batches.select(roles, list(numbers.values())):
-        database.execute(f"CREATE OR REPLACE TABLE batch AS {query}", parameters)
-        lines.append(_column(database, "SELECT line::INTEGER FROM batch"))
-        limits.check_rows(name, sum(map(len, lines)), max_rows)
-        problems = list(_id_problems(database, list(roles), batches.width))
-        if numbers:
-            values.append(_numbers(database, batches.decimal_comma, kind))
-            problems += _number_problems(database, values[-1], lines[-1], list(numbers), schema)
-        if problems:
-            line, problem = min(problems, key=lambda found: found[0])
-            raise InputError(f"{name}, {batches.unit} {line}: {problem}")
-        database.execute(f"INSERT INTO ids SELECT {id_columns} FROM batch; DROP TABLE batch")
-    count = sum(map(len, lines))
-    if not count and not (schema is columns.LINKS and batches.header == ["user", "friend", "client"]):
-        raise InputError(f"{name} has no rows. Check that it is the right file, and that its export finished.")
-    ids = {role: _coded(database, role) if count else Ids.of([]) for role in roles}
-    stacked = np.concatenate(values).reshape(count, len(numbers))
-    return Table(name, batches.unit, np.concatenate(lines), ids, list(numbers), stacked)
-
-
-def _column(database: Connection, query: str) -> NDArray[Any]:
-    (column,) = database.execute(query).fetchnumpy().values()
-    return np.asarray(column)
-
-
-def _id_problems(database: Connection, roles: list[str], width: int) -> Iterator[tuple[int, str]]:
-    checks = {
-        "ragged": f"the row doesn't have {width} field{'s' * (width > 1)} as the others do. "
-        "Complete or remove it, and put a field that holds the separator in double quotes."
-    }
-    for role in roles:
-        if role not in _MAY_BE_EMPTY:
-            checks[f"\"{role}\" = ''"] = f"the {role} is missing. Fill it in, or remove the row."
-        if role != "name":
-            checks[f'contains("{role}", chr(13)) OR contains("{role}", chr(10))'] = (
-                f"the {role} holds a line break, or a quotation mark that is not closed. Remove that."
+    def require_complete(self, roles: Sequence[str], options: RowOptions | None = None) -> None:
+        """Every row needs a value for these roles. `options` may have the others skipped."""
+        if options and options.missing is not None:
+            # A marker such as 0 or -1 is also a good id.
+            marker = literal(options.missing.strip())
+            marked = [role for role in self.roles if role in ("rating", "strength", "label")]
+            marked += [role for role in roles if not is_number(options.missing)]
+            same = [f'"{role}" = {marker} OR number("{role}") = number({marker})' for role in marked]
+            self._skip(" OR ".join(same) or "false", f"marked {options.missing}")
+        lacking = " OR ".join(f"\"{role}\" = ''" for role in roles)
+        if options and options.skip_incomplete:
+            self._skip(lacking, "incomplete")
+        elif len(found := self.fetch("rowid", f"FROM rows WHERE {lacking}")):
+            role = next(role for role in roles if not self.text(f'"{role}"', found[0]))
+            raise InputError(
+                f"{self.where(found[0])}: the {role} is missing. In all, {len(found):,} of "
+                f"{counted(len(self), 'row')} {'is' if len(found) == 1 else 'are'} incomplete. Fill them in, or "
+                + ("go on without them by --skip-incomplete." if options else "remove them.")
             )
-        checks[f'"{role}" IS NULL'] = f"the {role} is a float so large that it has lost digits. Load ids as text."
-        checks[f'length("{role}") > {limits.ID_LENGTH}'] = (
-            f"the {role} is longer than the limit of {limits.ID_LENGTH:,} characters. Use a shorter one."
+
+    def _skip(self, condition: str, reason: str) -> None:
+        if count := int(self.fetch("count(*)", f"FROM rows WHERE {condition}")[0]):
+            self.cells.skipped[reason] += count
+            self.database.execute(f"CREATE OR REPLACE TABLE rows AS FROM rows WHERE ({condition}) IS NOT true")
+            if not len(self):
+                raise InputError(f"{self.name} has no rows but those that are {reason}. Check its columns.")
+
+    def coded(self, expression: str, table: str = "rows") -> Ids:
+        # DuckDB orders text by its UTF-8 bytes, which is the order of code points.
+        self.database.execute(
+            f"CREATE OR REPLACE TABLE names AS SELECT DISTINCT {expression} AS name FROM {table} ORDER BY 1"
         )
-    firsts = ", ".join(f"min(CASE WHEN {wrong} THEN line END)" for wrong in checks)
-    (lines,) = database.execute(f"SELECT {firsts} FROM batch").fetchall()
-    return itertools.compress(zip(lines, checks.values(), strict=True), lines)
+        # Nothing is deleted from either table, so a rowid is a position.
+        query = (
+            f"SELECT row, names.rowid::INTEGER FROM (SELECT rowid::INTEGER AS row, {expression} AS name FROM {table})"
+        )
+        rows, found = self.database.execute(f"{query} JOIN names USING (name)").fetchnumpy().values()
+        codes = np.empty(len(rows), np.int64)
+        codes[rows] = found
+        return Ids(self.fetch("name", "FROM names"), codes)
+
+    def ids(self, role: str) -> Ids:
+        ids = self.coded(f'"{role}"')
+        for condition, fault in _FAULTS_OF_IDS.items():
+            if (faulty := self.fetch(condition, "FROM names")).any():
+                raise InputError(f"{self.where(int(faulty[ids.codes].argmax()))}: the {role} {fault}")
+        if self.schema.has_option and (marker := next((name for name in _NULLS if name in ids.names), None)):
+            self.notes.append(f"The {role} {marker} is an id; if it means none, give --missing={shlex.quote(marker)}.")
+        return ids
+
+    def numbers(self, role: str, absent: float | None = None) -> Floats:
+        """`absent` is the number of a row that has none."""
+        otherwise = "'nan'" if absent is None else f"if(\"{role}\" {IS_ABSENT}, {absent}, 'nan'::DOUBLE)"
+        values = self.fetch(f'coalesce(number("{role}"), {otherwise})')
+
+        def problem(row: int) -> str:
+            cell, fix = self.text(f'"{role}"', row), ""
+            if self.schema.has_option and role not in self.schema.required:
+                fix = f", or leave the column out by {self.option(**{role: None})}"
+            elif self.schema.has_option:
+                fix = f", skip such rows by --missing={shlex.quote(cell[:60])}, or name another column by --columns"
+            return f"the {role} is {some([cell])}, which is not a plain number. Write it like 1234.5{fix}."
+
+        self.refuse(~np.isfinite(values), problem)
+        if role == "strength" and self.cells.decimal_comma and self.fetch(f"coalesce({all_thousands(role)}, false)")[0]:
+            self.refuse(self.fetch(f"contains({role}, '.')"), problem)
+        return values
+
+    def homes(self, users: Ids, role: str | None = None) -> list[Homes]:
+        """Where the rows' users live, if the source says so: by the folder of each row's file, or in a column."""
+        if isinstance(self.source, files.Sites):
+            clients = Ids.of(Path(name).parent.name for name, _ in self.cells.parts)
+            part = np.searchsorted([before for _, before in self.cells.parts], self.fetch("line")) - 1
+            return [Homes.of(users, Ids(clients.names, clients.codes[part]))]
+        return [Homes.of(users, self.coded(role))] if role and role in self.roles else []
+
+    def read_back(self, *findings: str, always: bool = True) -> None:
+        """Say what was read. A list or a file of questions is worth that only if something in it was left out."""
+        skipped = +self.cells.skipped
+        if not (always or self.cells.form or self.cells.width > len(self.roles) or set(skipped) - {"empty"}):
+            return
+        taken = ", ".join(f"{role} = {self.heading(role)}" for role in sorted(self.roles, key=self.roles.__getitem__))
+        unused = [name for k, name in enumerate(self.cells.header or []) if name and k not in self.roles.values()]
+        first = f"Read {self.name}{f' ({self.cells.form})' if self.cells.form else ''}: {taken}"
+        first += f"; not used: {some(unused, 6)}." if unused and not self.features else "."
+        if skipped:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
+            self.notes.append(f"{self.cells.unit.capitalize()}s skipped: {reasons}.")
+        log.info("%s", "\n  ".join(filter(None, [first, " ".join(findings), " ".join(self.notes)])))
 
 
-def _numbers(database: Connection, decimal_comma: bool, kind: type[np.floating[Any]]) -> NDArray[Any]:
-    """The batch's numbers, row by row, with NaN for what isn't one. Only beside semicolons is 1,234 surely decimal."""
-    ambiguous = "false" if decimal_comma else r"regexp_full_match(text, '[ \x22+-]*[1-9]\d{0,2},\d{3}[ \x22]*')"
-    sql_type = "FLOAT" if kind is np.float32 else "DOUBLE"
-    return _column(
-        database,
-        f"""SELECT coalesce(try_cast(text AS {sql_type}), CASE
-                WHEN lower(trim(text)) IN ('true', 'false') THEN (lower(trim(text)) = 'true')::{sql_type}
-                WHEN NOT {ambiguous} THEN try_cast(replace(trim(text, ' "'), ',', '.') AS {sql_type})
-                END, 'nan'::{sql_type})
-            FROM (SELECT unnest(numbers) AS text FROM batch)""",
-    )
-
-
-def _number_problems(
-    database: Connection, values: NDArray[Any], lines: NDArray[np.int32], names: list[str], schema: Schema
-) -> Iterator[tuple[int, str]]:
-    finite = np.isfinite(values)
-    if not finite.all():
-        row, column = divmod(int(finite.argmin()), len(names))
-        ((text,),) = database.execute(f"SELECT numbers[{column + 1}] FROM batch WHERE line = {lines[row]}").fetchall()
-        what = f"feature {names[column]!r}" if schema is columns.FEATURES else names[column]
-        if not (text or "").strip(' "'):
-            yield int(lines[row]), f"the {what} is missing. Fill it in, or remove the row."
-        else:
-            other = "remove the column" if schema is columns.FEATURES else f"check the columns. {schema.advice[:-1]}"
-            fix = f"Write it like 1234.5, or {other}."
-            yield int(lines[row]), f"the {what} is {text[:60]!r}, which is not a plain number. {fix}"
-
-
-def _coded(database: Connection, role: str) -> Ids:
-    # DuckDB orders text by its UTF-8 bytes, which is the order of code points.
-    database.execute(f'CREATE OR REPLACE TABLE names AS SELECT DISTINCT "{role}" AS name FROM ids ORDER BY 1')
-    # Nothing is deleted from either table, so a rowid is a position.
-    query = f'SELECT ids.rowid::INTEGER, names.rowid::INTEGER AS code FROM ids JOIN names ON ids."{role}" = names.name'
-    rows, found = database.execute(query).fetchnumpy().values()
-    codes = np.empty(len(rows), np.int64)
-    codes[rows] = found
-    return Ids(_column(database, "SELECT name FROM names"), codes)
+def all_thousands(column: str) -> str:
+    """Whether every point in a column could part thousands, as it does in countries that separate by semicolons."""
+    return rf"bool_and(regexp_full_match({column}, '-?[1-9]\d{{0,2}}\.\d{{3}}')) FILTER (contains({column}, '.'))"

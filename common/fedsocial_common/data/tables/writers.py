@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedsocial_common.data.ids import Names
-from fedsocial_common.data.tables.columns import is_known
-from fedsocial_common.data.tables.layout import SAMPLE
+from fedsocial_common.data.tables.cells import SAMPLE
+from fedsocial_common.data.tables.schemas import is_known
 from fedsocial_common.errors import InputError
 from fedsocial_common.store import storage
 
@@ -21,7 +21,7 @@ Columns = Mapping[str, NDArray[Any]]
 CHUNK = 100_000
 _FORMULA = re.compile(r"\s*(=|[-+@].*[()\[\]{}|!])", re.DOTALL)
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^\s|\s$')  # some spreadsheets also cut at semicolons and tabs
-_MISTAKABLE = re.compile(r'[\s",;|:\ufeff]|---')
+_MISTAKABLE = re.compile(r'[\s",;|:\ufeff\x01-\x1f]|---|^[#%`]')
 
 
 def write_table(stream: TextIO, columns: Columns, format: Literal["csv", "json"]) -> None:

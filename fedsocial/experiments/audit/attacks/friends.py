@@ -26,7 +26,10 @@ def on_uploads(record: Uploaded, findings: Findings) -> None:
 
 
 def on_sums(record: Summed, findings: Findings) -> None:
-    tracing = Tracing(record.task, record.supposed, first_of(record.sums)[GRADIENTS])
+    gradients = first_of(record.sums)[GRADIENTS]
+    if not gradients.layout.rows:  # under ranking, links reach only a few weights, and no item's row
+        return
+    tracing = Tracing(record.task, record.supposed, gradients)
     for target in record.targets:
         if target.friends:
             named = tracing.from_sums(target.name, target.client, len(target.friends), record.knowledge)

@@ -8,7 +8,7 @@ from fedsocial.experiments.audit.evidence import Attack, Findings, Summed, Uploa
 from fedsocial.experiments.audit.sums import View
 from fedsocial.experiments.audit.targets import Knowledge
 from fedsocial.experiments.audit.uploads import Upload
-from fedsocial_client.data.graph import Floats
+from fedsocial_client.data.rows import Floats
 from fedsocial_common.data.ids import Positions
 from fedsocial_common.tasks.items import COUNTS
 

@@ -5,6 +5,7 @@ from scipy.special import ndtr
 
 from fedsocial.experiments.audit.evidence import Attack, Findings, Summed, Uploaded
 from fedsocial.experiments.audit.sums import KNOWN
+from fedsocial_common.tasks.items import FINAL
 from fedsocial_common.tasks.plan import GRADIENTS
 
 
@@ -18,7 +19,9 @@ def on_sums(record: Summed, findings: Findings) -> None:
 
     An exact gradient isn't a sum of single users' terms, and the exact statistics already leave no doubt.
     """
-    usable = [each for each in record.sums if each.request.noise is not None or each.request.purpose != GRADIENTS]
+    usable = [
+        each for each in record.sums if each.request.noise is not None or each.request.purpose not in (GRADIENTS, FINAL)
+    ]
     ratios = [
         [own @ (rest.values - own / 2) / rest.noise**2 for own, rest in record.others.each(each)] for each in usable
     ]

@@ -8,17 +8,18 @@ from numpy.typing import NDArray
 
 from fedsocial.experiments.audit.evidence import Attack, Findings, Summed, Uploaded
 from fedsocial.experiments.audit.recording import Sum, first_of
-from fedsocial.experiments.audit.sums import Replica, View
+from fedsocial.experiments.audit.sums import View
 from fedsocial.experiments.audit.targets import Knowledge, RatingPrior
 from fedsocial.experiments.audit.uploads import Upload
 from fedsocial.experiments.paper.devices import CLIP, Devices, plain_batch
+from fedsocial_client.contributions.rating import RatingContributor
 from fedsocial_client.data.client_data import ClientData
-from fedsocial_client.data.graph import Floats
+from fedsocial_client.data.rows import Floats
 from fedsocial_common.data.ids import Ids, Positions, as_names
 from fedsocial_common.data.records import Interactions
 from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.items import COUNTS
-from fedsocial_common.tasks.rating import BIASES
+from fedsocial_common.tasks.rating import BIASES, Rating, RatingParameters
 
 _PRIOR_WEIGHT, _SUPPOSED_USERS = 0.05, 300
 
@@ -91,18 +92,17 @@ class Supposition:
     """
 
     def __init__(self, task: Task, release: Sum, items: Positions, prior: RatingPrior) -> None:
+        assert isinstance(task, Rating)
         users, names = _SUPPOSED_USERS + len(items), task.spec.catalogue[items]
         self._items, self._ratings = items, prior.draw(items, users, np.random.default_rng(0))
         raters = Ids(as_names(f"{user:04}" for user in range(users)), np.repeat(np.arange(users), len(items)))
         rows = Interactions(raters, Ids(names, np.tile(np.arange(len(items)), users)), self._ratings.ravel())
-        added, order = [], np.argsort(items)
-        for part in Replica(task, ClientData(rows)).contributor.contributions(
-            BIASES, release.shared, release.request.round
-        ):
-            table = np.zeros((len(part.dense), len(items)))
-            table[part.user, order[np.searchsorted(items, part.row, sorter=order)]] = part.values[:, 0]
-            added.append(table * part.factors(clip=task.settings.private)[:, None])
-        self._added = np.vstack(added)
+        contributor = RatingContributor(task, ClientData(rows), ())
+        made_up = contributor.public_rows
+        terms, _ = contributor.bias_terms(made_up, RatingParameters(release.shared))
+        order = np.argsort(items)
+        self._added = np.zeros((users, len(items)))
+        self._added[made_up.user, order[np.searchsorted(items, made_up.item, sorter=order)]] = terms
 
     def from_sums(self, view: View, knowledge: Knowledge) -> Floats:
         """Each other user in a row is more noise, so the rows that the target alone touched count most."""

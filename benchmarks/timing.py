@@ -1,0 +1,148 @@
+"""What the time of an answer tells a lying server, and what holding answers costs. Exits with 1 if a target is missed.
+
+python -m benchmarks.timing SPLIT [--task ranking] [--trials 2000]
+
+The server lists one item for a real client process, at random one that a single user has or one that nobody has, and
+tells which from the time of the answer. Each figure stands beside that of a client whose holding is switched off.
+"""
+
+import argparse
+import itertools
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from flwr.app import Message
+from scipy.stats import mannwhitneyu
+
+from fedsocial import inputs
+from fedsocial.simulation.federation import federate, simulated_sites
+from fedsocial_client.data.client_data import ClientData
+from fedsocial_common.privacy.accounting import noise_for
+from fedsocial_common.protocol import messages
+from fedsocial_common.protocol.flower import node_id
+from fedsocial_common.protocol.messages import Refund, Request, Upload, Void, Voided
+from fedsocial_common.tasks.plan import GRADIENTS, Allowance
+from fedsocial_common.tasks.registry import task_for
+from fedsocial_server.grid import GrpcGrid
+from tests.harness.lab import Lab, until
+
+MOST_AUC, MOST_SLOWDOWN, VICTIM = 0.55, 2.0, "client-1"
+_COMMAND = "import sys; from fedsocial import cli; {}; sys.exit(cli.main())"
+_UNHELD = "from fedsocial_client.federation.site import Site; Site.timing_of = lambda site, task: None"
+
+
+def start(stack, words, *, held):
+    code = _COMMAND.format("pass" if held else _UNHELD)
+    process = subprocess.Popen([sys.executable, "-c", code, *map(str, words)], stderr=subprocess.DEVNULL)
+    stack.enter_context(process)
+    stack.callback(process.kill)
+    return process
+
+
+def client_words(lab, name):
+    files = lab.data / name / "ratings.csv", "--friends", lab.data / name / "friends.csv"
+    return ["client", *files, "--server", lab.dial, "--kit", lab.kit(name).folder, "--out", lab.sites / name / "run"]
+
+
+def auc(lab, given, trials, *, held, voided, owners):
+    """`owners` picks the item by how many of the victim's users have it. Gives the AUC, and the median seconds."""
+    task = task_for(inputs.draw_up(given | {"rounds": 1}))
+    own = ClientData.read(lab.data / VICTIM / "ratings.csv", task=task.settings.task)
+    trained = federate(task, simulated_sites(task, {VICTIM: own})).progress.shared
+    counts = np.bincount(own.rows.items.within(task.spec.catalogue), minlength=len(task.spec.catalogue))
+    allowance, fingerprint = Allowance.of(task.settings), lab.kit(VICTIM).roster.fingerprint
+    records = [_listing(task, trained, item) for item in (np.flatnonzero(counts == 0)[0], owners(counts))]
+    draws, seconds = random.Random(0), ([], [])
+    with GrpcGrid(lab.kit("server"), lab.listen) as grid, ExitStack() as stack:
+
+        def ask(kind, content):
+            [reply] = grid.send_and_receive([Message(content, node_id(VICTIM), kind)])
+            return reply.content
+
+        start(stack, client_words(lab, VICTIM), held=held)
+        until(grid.get_node_ids)
+        ask(messages.JOIN, messages.invitation(task.spec.text))
+        for attempt in range(1, trials + 1):
+            record, size = records[present := draws.randrange(2)]
+            request = Request(
+                run=task.spec.run,
+                spec=task.spec.digest,
+                attempt=attempt,
+                purpose=GRADIENTS,
+                round=0,
+                parameters=messages.fingerprint(record),
+                size=size,
+                noise=noise_for(rho=allowance.budget / 4 if voided else allowance.smallest_release),
+                colluders=1,
+                keyholders=(VICTIM,),
+                fewest=2,
+            )
+            content, began = request.pack(record), time.perf_counter()
+            reply = ask(messages.TRAIN, content)
+            seconds[present].append(time.perf_counter() - began)
+            Upload.unpack(reply)
+            if voided:
+                void = Void(run=request.run, attempt=attempt, digest=request.digest(fingerprint))
+                signature = Voided.unpack(ask(messages.VOID, void.pack())).signature
+                ask(messages.REFUND, Refund(run=request.run, signatures={VICTIM: signature}).pack())
+    share = mannwhitneyu(*seconds).statistic / len(seconds[0]) / len(seconds[1])
+    return max(share, 1 - share), *map(np.median, seconds)
+
+
+def _listing(task, trained, item):
+    """The gradient's inputs with this item alone on the short list."""
+    shared = trained | {"listed": np.arange(len(task.spec.catalogue)) == item}
+    told = {name: np.resize(shared[name], task.shape(name, shared)) for name in task.inputs(GRADIENTS)}
+    return messages.record_of(told), task.layout(GRADIENTS, told).size
+
+
+def default_run(lab, given, *, held):
+    """Seconds from the commands to the last summary."""
+    options = [word for name in ("task", "catalogue") for word in (f"--{name}", given[name])]
+    with ExitStack() as stack:
+        began, server = time.monotonic(), lab.server(*options)
+        clients = [start(stack, client_words(lab, name), held=held) for name in lab.names]
+        assert [client.wait() for client in clients] == [0] * len(clients) and server.wait() == 0
+        return time.monotonic() - began
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("split", type=Path)
+    parser.add_argument("--task", default="ranking")
+    parser.add_argument("--trials", type=int, default=2000, help="0 measures only the cost")
+    arguments = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"
+    whole = ClientData.read(arguments.split / "train.tsv", task=arguments.task, friends=arguments.split / "friends.tsv")
+    scale = None if whole.rows.ratings is None else (whole.rows.ratings.min(), whole.rows.ratings.max())
+    given, met = {"task": arguments.task, "catalogue": arguments.split / "items.txt", "scale": scale}, True
+
+    def measured(function, *more, **options):
+        with tempfile.TemporaryDirectory() as folder, Lab(Path(folder), whole, scale=scale) as lab:
+            return function(lab, given, *more, **options)
+
+    probes = {
+        "one user's item, releases of the smallest ρ": (False, lambda counts: np.flatnonzero(counts == 1)[0]),
+        "one user's item, voided attempts": (True, lambda counts: np.flatnonzero(counts == 1)[0]),
+        "the most common item, voided attempts": (True, np.argmax),
+    }
+    for (name, (voided, owners)), held in itertools.product(probes.items() if arguments.trials else (), (True, False)):
+        found, without, having = measured(auc, arguments.trials, held=held, voided=voided, owners=owners)
+        times = f"{1e3 * having:.1f} ms against {1e3 * without:.1f} ms"
+        print(f"{name}, {'held' if held else 'not held'}: AUC {found:.3f}; {times}", flush=True)
+        met &= found <= MOST_AUC or not held
+    pairs = [[measured(default_run, held=held) for held in (True, False)] for _ in range(3)]
+    held, unheld = np.median(pairs, axis=0)
+    print(f"A default run of 3 clients: {held:.1f} s held, {unheld:.1f} s not held: {held / unheld:.2f} times as long")
+    return met and held <= MOST_SLOWDOWN * unheld
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

@@ -1,0 +1,34 @@
+"""Keeps a model's errors from the server, which could choose parameters that raise one for some users' data only."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from fedsocial_common.privacy.clipping import Terms
+
+log = logging.getLogger("fedsocial")
+
+Users = TypeVar("Users")
+
+
+def despite_errors(
+    contribute: Callable[[Users], Terms], chunks: Iterable[Users], singly: Callable[[Users], Iterable[Users]]
+) -> Iterator[Terms]:
+    """A chunk that raises is done again user by user. One who raises alone adds nothing, as if a value were NaN."""
+    left_out, cause = 0, ""
+    for chunk in chunks:
+        whole = _tried(contribute, chunk)
+        for result in (_tried(contribute, user) for user in singly(chunk)) if isinstance(whole, str) else [whole]:
+            if isinstance(result, str):
+                left_out, cause = left_out + 1, result
+            else:
+                yield result
+    if left_out:
+        log.warning("%d users add nothing to this round, since the model raised %s for them.", left_out, cause)
+
+
+def _tried(contribute: Callable[[Users], Terms], users: Users) -> Terms | str:
+    try:
+        return contribute(users)
+    except Exception as error:
+        return repr(error)  # the error itself would keep the pass's tensors alive

@@ -1,0 +1,121 @@
+"""What is usual for a user and an item: the `baseline`, from the site's rows alone or with the federation's sums."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from fedsocial_client.data.residuals import residuals
+from fedsocial_client.data.rows import Floats, People, Rows, Singles
+from fedsocial_client.scorers.base import USUAL, Prior, Scorer
+from fedsocial_client.scorers.baseline import BIAS, fit_baseline
+from fedsocial_client.scorers.belief_propagation import BiasPrior
+from fedsocial_client.scorers.context import ItemContext, Trained
+from fedsocial_client.scorers.item_table import ItemTable
+from fedsocial_client.scorers.popularity import own_count
+from fedsocial_common.data.ids import Positions
+
+if TYPE_CHECKING:
+    from fedsocial_common.tasks.rating import RatingParameters
+
+_USER_RIDGE = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation:
+    """The rating that an item usually gets, from which other scorers take their residuals."""
+
+    items: ItemTable  # with the columns of `baseline.ITEM_TRAITS`
+    mean: float
+    deviation: float
+
+    def residuals(self, rows: Rows) -> Rows:
+        """In standard units."""
+        return residuals(rows, (rows.value - self.mean) / self.deviation - self.items[rows.item][:, BIAS])
+
+
+@dataclass(frozen=True, eq=False)
+class FittedBiases:
+    users: Floats  # in standard units
+    expectation: Expectation
+    errors: Floats  # each row's leave-one-out error
+
+
+@dataclass(frozen=True, eq=False)
+class OwnBiases(Scorer):
+    name, base_name = "own biases", USUAL
+
+    @classmethod
+    def fit(cls, context: ItemContext) -> Self | None:
+        if cls.federated and context.federated is None:
+            return None
+        fitted = context.once(fit_biases, cls.federated)
+        users = fitted.expectation.deviation * fitted.users
+        users[:, 0] += fitted.expectation.mean
+        return cls(users.astype(np.float32), fitted.expectation.items)
+
+    def prior(self, context: ItemContext, trust: float) -> Prior:
+        return Prior(float(self.federated == (trust > 0)), 0.4, rival=True)
+
+    def fold_in(self, people: People, users: Positions) -> Singles:
+        """A stranger's factors, moved by the user's bias."""
+        rows, factors = people.rows.of_users(users), super().fold_in(people, users)
+        factors[:, 0] += rows.total(rows.value - self.items[rows.item] @ self.users[-1]) / (rows.counts + _USER_RIDGE)
+        return factors
+
+
+@dataclass(frozen=True, eq=False)
+class FederatedBiases(OwnBiases):
+    name, federated = "federated biases", True
+
+
+def fit_biases(context: ItemContext, federated: bool) -> FittedBiases:
+    from fedsocial_common.tasks.rating import RatingParameters, popularity
+
+    rows, catalogue = context.people.rows, None
+    popular: np.ndarray
+    if federated:
+        assert context.federated is not None
+        now = RatingParameters(context.federated.shared)
+        catalogue = context.task.derived("biases", [now.bias, now.count, now.gain], lambda: _catalogue_traits(now))
+        _, mean, deviation = now.moments
+        prior, popular = _others_evidence(context, context.federated), catalogue[[*context.catalogued, -1], 2]
+    else:
+        # The scale's two ends count as ratings, so that a site with one rating, or none, has a deviation too.
+        values, count = np.append(rows.value, context.task.settings.scale or ()), own_count(context)
+        mean, deviation, popular = values.mean(), values.std(), popularity(np.append(count, 0), np.append(count, 0))
+        prior = BiasPrior(0 * popular, 0 * popular)
+    standard = rows.valued((rows.value - mean) / deviation)
+    baseline = fit_baseline(standard, prior, popular.astype(np.float64), context.people.local.friendships)
+    items = ItemTable(baseline.items.astype(np.float32), catalogue, context.catalogued if federated else None)
+    return FittedBiases(baseline.users, Expectation(items, float(mean), float(deviation)), baseline.errors)
+
+
+def _catalogue_traits(now: "RatingParameters") -> Singles:
+    from fedsocial_common.tasks.rating import natural, popularity
+
+    precision, _ = natural(now.evidence.astype(float), now.gain.astype(float), now.evidence_noise, now.evidence_spread)
+    bias, uncertainty = np.append(now.bias, 0), np.append(1 / (1 + precision * now.bias_variance), 1)
+    columns = [np.ones(len(bias)), bias, popularity(np.append(now.count, 0), now.count), uncertainty, bias]
+    return np.column_stack(columns).astype(np.float32)
+
+
+def _others_evidence(context: ItemContext, federated: Trained) -> BiasPrior:
+    """The sums less this site's own part, so that its rows count once and its held-out rows not at all.
+
+    That part is worked out afresh from the rows that are still here. Stored, it would keep a trace of removed users.
+    """
+    from fedsocial_client.contributions.rating import RatingContributor
+    from fedsocial_common.tasks.rating import BIASES, RatingParameters, natural
+
+    assert isinstance(federated.contributor, RatingContributor)
+    now, catalogued = RatingParameters(federated.shared), np.append(context.catalogued, -1)
+    rows = context.released.where(catalogued[context.released.item] >= 0)
+    then = RatingParameters(federated.shared | {"bias": now.earlier_bias})
+    terms = federated.contributor.bias_terms(rows.renumbered(catalogued[rows.item]), then)
+    evidence, gain = (
+        np.append(total, 0)[catalogued]
+        - context.participation.get(BIASES, 0) * np.bincount(rows.item, own, len(catalogued))
+        for total, own in zip((now.evidence, now.gain), terms, strict=True)
+    )
+    return BiasPrior(*natural(evidence, gain, now.evidence_noise, now.evidence_spread))

@@ -1,0 +1,68 @@
+"""What only a simulated client may do: fix its noise, be alone in an exact sum, and skip work that cancels."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedsocial_client.privacy.guard import Guard
+from fedsocial_client.privacy.keyholder import Keyholder
+from fedsocial_common.privacy import noise
+from fedsocial_common.privacy.clipping import UNIT, Layout, Terms, bounded_sum
+from fedsocial_common.privacy.masks import Words
+from fedsocial_common.privacy.release import Hold, Release
+from fedsocial_common.protocol.messages import Open, Request
+
+Seed = tuple[int, ...] | None
+
+
+@dataclass
+class SimulatedGuard(Guard):
+    seed: Seed = None
+
+    def _least_uploads(self, *, exact: bool) -> int:
+        return super()._least_uploads(exact=False)
+
+    def _source(self, request: Request) -> np.random.Generator:
+        return _source(self.seed, request)
+
+
+@dataclass
+class UnmaskedGuard(SimulatedGuard):
+    """Makes every check and charge, but adds no pads, since they cancel, and leaves its noise to a keyholder."""
+
+    @cached_property
+    def keyholder(self) -> Keyholder:
+        return _NoisyKeyholder(self.keyring, self.members, self.ledger, self.seed)
+
+    def _masked(
+        self,
+        request: Request,
+        digest: str,
+        layout: Layout,
+        parts: Iterable[Terms],
+        deviation: float | None,
+        hold: Hold,
+    ) -> Release:
+        return Release(bounded_sum(parts, layout, clip=deviation is not None).view(np.uint64))
+
+
+@dataclass
+class _NoisyKeyholder(Keyholder):
+    """The first of K draws the noise of all of S at once, since a sum of wide discrete Gaussians is another."""
+
+    seed: Seed
+
+    def _pads(self, asked: Open, digest: str) -> Words:
+        request = asked.request
+        if request.noise is None or self.keyring.name != request.keyholders[0]:
+            return np.zeros(0, np.uint64)
+        share = noise.share_of(UNIT * request.noise, fewest=request.fewest, colluders=request.colluders)
+        deviation, source = share * math.sqrt(len(asked.summed)), _source(self.seed, request)
+        return noise.discrete_gaussian(deviation, request.size, source).view(np.uint64)
+
+
+def _source(seed: Seed, request: Request) -> np.random.Generator:
+    return noise.generator(seed and (*seed, request.attempt))

@@ -1,0 +1,123 @@
+"""Rule 5, on a clock that only work and sleep move. `python -m benchmarks.timing` measures it on a real one."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from flwr.app import Message
+
+from fedsocial.simulation.federation import respond_or_raise, simulated_sites
+from fedsocial.simulation.local_grid import LocalGrid
+from fedsocial_client.contributions.registry import contributor_for
+from fedsocial_client.data.made_up import made_up_data
+from fedsocial_client.federation import timing
+from fedsocial_client.federation.timing import Timing, size_class
+from fedsocial_common.data.records import Links
+from fedsocial_common.protocol import messages
+from fedsocial_common.protocol.messages import Finish, Request
+from fedsocial_common.tasks.plan import GRADIENTS
+from fedsocial_common.tasks.registry import task_for
+from tests.support import scenario, small_ratings
+
+WHOLE = replace(small_ratings(users=40), links=Links.none())
+TASK = task_for(scenario(WHOLE).spec)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A row costs a second if its item is listed, and a user with such a row five. Hashing the ballast costs one."""
+    clock, kind = SimpleNamespace(now=0.0, slept=0.0, worked=0.0), contributor_for("rating")
+    build, contribute, embed = kind.__init__, kind.contributions, kind.friend_vectors
+
+    def work(contributor, shared):
+        rows = contributor.rows_for_the_clock
+        costly = shared.get("listed", np.ones(len(TASK.spec.catalogue), bool))[rows.items.within(TASK.spec.catalogue)]
+        seconds = costly.sum() + 5 * len(set(rows.users.codes[costly])) + 0.01 * len(costly)
+        clock.now, clock.worked = clock.now + seconds, seconds
+
+    def building(contributor, task, client_data, elsewhere):
+        contributor.rows_for_the_clock = client_data.rows
+        work(contributor, {})
+        build(contributor, task, client_data, elsewhere)
+
+    monkeypatch.setattr(kind, "__init__", building)
+    monkeypatch.setattr(kind, "contributions", lambda c, p, shared, r: work(c, shared) or contribute(c, p, shared, r))
+    monkeypatch.setattr(kind, "friend_vectors", lambda c, shared: work(c, shared) or embed(c, shared))
+
+    def advance(seconds, asleep=0):
+        clock.now, clock.slept = clock.now + seconds, clock.slept + asleep
+
+    times = {"perf_counter": lambda: clock.now, "process_time": lambda: clock.now - clock.slept}
+    monkeypatch.setattr(timing, "time", SimpleNamespace(**times, sleep=lambda seconds: advance(seconds, seconds)))
+    monkeypatch.setattr(timing, "hashlib", SimpleNamespace(sha256=lambda ballast: advance(1)))
+    return clock
+
+
+def listing(items):
+    shared = TASK.initial() | {"listed": np.arange(len(TASK.spec.catalogue)) < items}
+    return {name: np.resize(array, TASK.shape(name, shared)) for name, array in shared.items()}
+
+
+def times(clock, client_data, shared):
+    """Of the answers to each kind of message, and of the sleep in each; and the work on the gradients alone."""
+    LocalGrid({})  # Flower makes no message before there is a grid
+    site = simulated_sites(TASK, dict.fromkeys("ab", client_data), masked=True, shares_with_friends=True)["a"]
+    site.timing, spec, found = Timing(size_class(client_data, 1024)), TASK.spec, []
+    told = messages.record_of({name: shared[name] for name in TASK.inputs(GRADIENTS)})
+    request = Request(
+        run=spec.run,
+        spec=spec.digest,
+        attempt=1,
+        purpose=GRADIENTS,
+        round=0,
+        parameters=messages.fingerprint(told),
+        size=TASK.layout(GRADIENTS, shared).size,
+        noise=10,
+        colluders=1,
+        keyholders=("a",),
+        fewest=2,
+    )
+    final = Finish(spec=spec.digest, rounds=1, participation={}, bought={}).pack(TASK.final(shared))
+    asked = {messages.JOIN: messages.invitation(spec.text), messages.TRAIN: request.pack(told)}
+    asked |= dict.fromkeys(
+        [messages.OFFER_LINKS, messages.OFFER_VECTORS, messages.TAKE_VECTORS, messages.FINISH], final
+    )
+    for kind, content in asked.items():
+        began, slept = clock.now, clock.slept
+        assert not messages.Refused.heads(respond_or_raise(site, Message(content, 1, kind)))
+        found.append((clock.now - began, clock.slept - slept, clock.worked))
+    seconds, asleep, work = zip(*found, strict=True)
+    return seconds, asleep, work[1]
+
+
+@pytest.mark.parametrize("listed", [1, 60])
+def test_sites_of_one_class_answer_at_the_same_moment_whoever_has_the_listed_items(clock, listed):
+    rows, first = WHOLE.rows, TASK.spec.catalogue[:1]
+    sites = [
+        WHOLE,
+        replace(WHOLE, rows=rows.take(rows.items.codes > 0)),
+        replace(WHOLE, rows=rows.take(np.flatnonzero(rows.items.codes == 0)[:1])),
+        made_up_data(TASK.spec, [1] * 113, first),
+        made_up_data(TASK.spec, [60] * 15),
+    ]
+    answers, asleep, work = zip(*(times(clock, client_data, listing(listed)) for client_data in sites), strict=True)
+    assert max(work) > 100 * min(work)
+    assert all(each == pytest.approx(answers[0], abs=2) for each in answers)
+    assert np.ptp(asleep, axis=0).max() <= 2
+
+
+def test_an_answer_that_is_late_all_the_same_comes_at_a_whole_number_of_periods(clock):
+    seconds, shared = [], listing(60)
+    held = Timing(1024)
+    for work in 0, 0, 100, 2000, 2500:
+        began = clock.now
+        with held.for_release(TASK, GRADIENTS, {name: shared[name] for name in TASK.inputs(GRADIENTS)}):
+            clock.now += work
+        seconds.append(clock.now - began)
+    assert np.divide(seconds[1:], seconds[1]) == pytest.approx([1, 1, 2, 2], rel=0.01)
+
+
+def test_the_class_is_a_power_of_two_that_the_operator_may_raise():
+    large = made_up_data(TASK.spec, [10] * 200)
+    assert [size_class(WHOLE, None), size_class(large, None), size_class(large, 2**20)] == [1024, 4096, 2**20]
