@@ -2,7 +2,7 @@
 
 python -m benchmarks.accuracy SPLITS [TABLE ...]
 
-SPLITS has a folder for each set, with train.tsv, test.tsv, friends.tsv and items.txt.
+SPLITS has a folder for each set, with train.tsv, test.tsv, items.txt, and perhaps friends.tsv and item-features.tsv.
 """
 
 import os
@@ -10,125 +10,135 @@ import os
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the runs go side by side
 
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import partial
 from itertools import product
 from multiprocessing import get_context
 
 import numpy as np
 
 from benchmarks import labelled_graphs, paper
-from benchmarks.data.misleading import misleading_ratings
 from benchmarks.markdown import chosen_tables, print_table
-from benchmarks.peers import centralised
-from fedsocial import inputs
-from fedsocial.experiments.modes import simulate
-from fedsocial.simulation.generated import social_ratings
-from fedsocial.simulation.holdout import read_test
-from fedsocial.simulation.scenario import Scenario
-from fedsocial_common.data.records import Links
-from fedsocial_common.settings.data import Simulation
-from fedsocial_common.settings.deployment import Sharing
+from benchmarks.runs import RATED, Runs, main_figure
 
-SEEDS = (0, 1, 2)
-SETS = ("filmtrust-fesog", "ciao", "epinions", "lastfm")
+RANKED = ("douban-book", "yelp", "epinions-top", "lastfm", "movielens-next", "goodbooks")
 SECURE, PRIVATE = {"privacy": "secure", "clients": 10}, {"clients": 50}
 SHARING = SECURE | {"share_with_friends": True}
 
 
-@lru_cache(maxsize=4)
-def tables_of(splits, name):
-    """The training tables, the test rows, and the settings that go with them."""
-    if name == "misleading":
-        return *misleading_ratings(), {}
-    if name == "newcomers":
-        whole, test, given = tables_of(splits, "lastfm")
-        return whole, test.take(np.array([user.endswith("0") for user in test.users.texts()])), given
-    if name.isdigit():
-        return *read_test(0.1, social_ratings(users=100_000, items=int(name), ratings_each=25), {}), {}
-    folder = splits / name
-    given = {"task": "ranking" if name == "lastfm" else "rating", "catalogue": folder / "items.txt"}
-    made = Scenario.read(folder / "train.tsv", folder / "test.tsv", given | {"friends": folder / "friends.tsv"})
-    return made.whole, made.test, given
-
-
-def one_run(splits, name, settings, seed):
-    """The task's first metric, joined and alone."""
-    (whole, test, given), settings = tables_of(splits, name), dict(settings)
-    if peer := settings.get("peer"):
-        return [(centralised.ndcg if test.ratings is None else centralised.rmse)(peer, whole.rows, test, seed)] * 2
-    if not settings.pop("links", True):
-        whole = replace(whole, links=Links.none())
-    given = given | settings | {"seed": seed}
-    made = Scenario(inputs.draw_up(given, whole), whole, test, Simulation.pick(given), Sharing.pick(given))
-    summary = simulate(made).summary
-    return [next(iter(summary[side].values())) for side in ("test", "alone")]
-
-
-class Runs:
-    """Gives [seeds, joined or alone] for a set and settings. Each is run once, however many tables show it."""
-
-    def __init__(self, splits, pool):
-        self.splits = splits
-        self._begin = cache(lambda *job: [pool.submit(one_run, splits, *job, seed) for seed in SEEDS])
-
-    def __call__(self, names, settings):
-        begun = [self._begin(name, tuple(sorted(settings.items()))) for name in names]
-        return [np.array([future.result() for future in futures]) for futures in begun]
+def mean(figures):
+    return f"{figures.mean():.4f}"
 
 
 def spread(figures):
     return f"{figures.mean():.4f} ± {figures.std(ddof=1):.4f}"
 
 
-def headline(runs):
-    yield "", *SETS
-    for rating, ranking in (("mean", "popularity"), ("Surprise biases", None), ("Surprise SVD++", "implicit ALS")):
-        found = runs(SETS[:3], {"peer": rating}) + (runs(SETS[3:], {"peer": ranking}) if ranking else [])
-        yield f"centralised: {'; '.join(filter(None, (rating, ranking)))}", *(f"{each.mean():.4f}" for each in found)
+def private(clients, epsilon):
+    return {"clients": clients} | ({} if epsilon == 4 else {"epsilon": epsilon})
+
+
+def ranking(runs):
+    yield "NDCG@20", *RANKED
+    for peer in ("popularity", "implicit ALS"):
+        yield f"centralised: {peer}", *map(mean, runs(RANKED, {"peer": peer}))
+    for title, settings in (("`secure`", SHARING), ("`private`", private(5, 4)), ("`private`", PRIVATE)):
+        yield f"{settings['clients']} clients, each alone", *map(mean, runs(RANKED, settings, "alone"))
+        yield f"{settings['clients']} clients, {title}", *map(spread, runs(RANKED, settings))
+
+
+def rating(runs):
+    yield "RMSE", *RATED
+    for peer in ("mean", "Surprise biases", "Surprise SVD++"):
+        yield f"centralised: {peer}", *map(mean, runs(RATED, {"peer": peer}))
     for title, settings in (("`secure`", SECURE), ("`private`", PRIVATE)):
-        found = runs(SETS, settings)
-        yield f"{settings['clients']} clients, each alone", *(f"{each[:, 1].mean():.4f}" for each in found)
-        yield f"{settings['clients']} clients, {title}", *(spread(each[:, 0]) for each in found)
+        yield f"{settings['clients']} clients, each alone", *map(mean, runs(RATED, settings, "alone"))
+        yield f"{settings['clients']} clients, {title}", *map(spread, runs(RATED, settings))
+
+
+def noise(runs):
+    sets = ("douban-book", "yelp", "lastfm", "movielens-next", "filmtrust-fesog", "movielens-ratings")
+    yield "50 clients", *sets
+    for epsilon in (1, 4, 16, 64, 1000):
+        yield f"ε = {epsilon:,}", *map(spread, runs(sets, private(50, epsilon)))
+
+
+def users(runs):
+    sets = ("douban-book", "lastfm", "movielens-ratings")
+    yield "users who take part", *sets
+    for share, clients in ((1 / 8, 6), (1 / 4, 12), (1 / 2, 24), (1, 48)):
+        yield f"{share:.0%}, on {clients} clients", *map(spread, runs(sets, {"users": share, "clients": clients}))
+
+
+def joining(runs):
+    """Against the sites' runs of their own. The last row of each group is the summary's "alone" against the same."""
+    sets, better = ("lastfm", "douban-book", "filmtrust-fesog", "ciao"), (1, 1, -1, -1)
+    yield "gain over alone", *sets
+    for clients in (3, 5, 10):
+        apart, exact = runs(sets, {"clients": clients, "apart": True}), SECURE | {"clients": clients}
+        cases = {f"ε = {epsilon}": (private(clients, epsilon),) for epsilon in (1, 4, 16)} | {"`secure`": (exact,)}
+        cases["ε = 4, one spoiler"] = (private(clients, 4) | {"spoiler": 1000},)
+        cases["`secure`, one spoiler"] = (exact | {"spoiler": 1000},)
+        cases['"alone" as printed'] = private(clients, 4), "alone"
+        for title, case in cases.items():
+            gains = map(lambda ours, own, sign: sign * (ours.mean() / own.mean() - 1), runs(sets, *case), apart, better)
+            yield f"{clients} clients, {title}", *(f"{gain:+.2%}" for gain in gains)
+
+
+def unequal(runs):
+    yield "douban-book, 200 sites of Zipf sizes", "all users", "the smaller 100 sites", "the largest site"
+    zipf = {"clients": 200, "sizes": "zipf"}
+    for title, settings, side in (
+        ("alone", zipf, "alone"),
+        ("`private`", zipf, "test"),
+        ("`private`, `--dropout 0.1`", zipf | {"dropout": 0.1}, "test"),
+    ):
+        figures = []
+        for summary in runs.summaries(["douban-book"], settings)[0]:
+            sites = sorted(summary["clients"].values(), key=lambda site: site["users"])
+            figures.append([_pooled(some, side) for some in (sites, sites[:100], sites[-1:])])
+        yield title, *map(mean, np.transpose(figures))
+
+
+def _pooled(sites, side):
+    scored = [site for site in sites if site["cases"]]
+    return np.average([main_figure(site[side]) for site in scored], weights=[site["cases"] for site in scored])
 
 
 def newcomers(runs):
     yield "lastfm, `secure`, 10 clients", "newcomers", "all users"
     cases = {"no friends": SECURE | {"links": False}, "friends on the same client": SECURE, "shared": SHARING}
     for title, settings in cases.items():
-        yield title, *(spread(each[:, 0]) for each in runs(("newcomers", "lastfm"), settings))
-
-
-def joining(runs):
-    yield "gain over alone", *SETS
-    for clients, epsilon in product((3, 10, 50), (1, 4, 8)):
-        found = runs(SETS, {"clients": clients} | ({} if epsilon == 4 else {"epsilon": epsilon}))
-        gains = [100 * (each[:, 0] / each[:, 1] - 1) * sign for each, sign in zip(found, (-1, -1, -1, 1), strict=True)]
-        yield f"{clients} clients, ε = {epsilon}", *(f"{g.mean():+.2f} ± {g.std(ddof=1):.2f}%" for g in gains)
+        yield title, *map(spread, runs(("newcomers", "lastfm"), settings))
 
 
 def size(runs):
-    yield "100,000 users, 50 clients", "alone", "`private` without vectors", "`private`", "`secure`", "distance closed"
+    yield "100,000 users, 50 clients", "alone", "`private`", "`secure`", "distance closed"
     for items in ("1000", "5000"):
-        cases = ({"without": "vectors"}, {}, {"privacy": "secure"})
-        (plain, _), (private, alone), (exact, _) = (runs([items], PRIVATE | each)[0].mean(axis=0) for each in cases)
-        figures = (f"{figure:.4f}" for figure in (alone, plain, private, exact))
-        yield f"{int(items):,} items", *figures, f"{(alone - private) / (alone - exact):.0%}"
+        cases = ((PRIVATE, "alone"), (PRIVATE,), (PRIVATE | {"privacy": "secure"},))
+        alone, noisy, exact = figures = [runs([items], *case)[0].mean() for case in cases]
+        yield f"{int(items):,} items", *map(mean, figures), f"{(alone - noisy) / (alone - exact):.0%}"
 
 
 def ablations(runs):
-    yield "", *SETS, "misleading"
-    parts = {"attention": {"without": "attention"}, "friends": {"links": False}, "vectors": {"without": "vectors"}}
-    for mode, settings in (("`secure`", SECURE), ("`private`", PRIVATE)):
-        for title, change in {"": {}, **{f" without {part}": change for part, change in parts.items()}}.items():
-            yield mode + title, *(spread(each[:, 0]) for each in runs((*SETS, "misleading"), settings | change))
+    sets = ("douban-book", "yelp", "lastfm", "movielens-next", "filmtrust-fesog", "misleading")
+    yield "", *sets
+    parts = {"": {}, " without attention": {"without": "attention"}, " without friends": {"links": False}}
+    for (mode, settings), (title, change) in product((("`secure`", SHARING), ("`private`", PRIVATE)), parts.items()):
+        yield mode + title, *map(spread, runs(sets, settings | change))
+
+
+def features(runs):
+    sets = ("goodbooks", "movielens-next", "movielens-ratings")
+    yield "with `--item-features`", *sets
+    for title, settings in (("10 clients, `secure`", SHARING), ("50 clients, `private`", PRIVATE)):
+        yield title, *map(spread, runs(sets, settings | {"features": True}))
 
 
 def models(runs):
     yield "", "filmtrust-fesog, `secure`", "lastfm, `secure`", "filmtrust-fesog, `private`", "lastfm, `private`"
     for model in ("geniepath", "geniepath-lazy", "fedgnn", "fedmf"):
-        found = [each for settings in (SECURE, PRIVATE) for each in runs(SETS[::3], settings | {"model": model})]
-        yield f"`{model}`", *(f"{each[:, 0].mean():.4f}" for each in found)
+        cases = (settings | {"model": model} for settings in (SECURE, PRIVATE))
+        yield f"`{model}`", *(mean(each) for case in cases for each in runs(("filmtrust-fesog", "lastfm"), case))
 
 
 def rows_of(benchmark, runs):
@@ -138,10 +148,10 @@ def rows_of(benchmark, runs):
         yield row["run"], f"{row['metric']} {row['ours']:.3f}", beside, row["published"]
 
 
-TABLES = {table.__name__: table for table in (headline, newcomers, joining, size, ablations, models)} | {
-    "classification": partial(rows_of, labelled_graphs),
-    "paper": partial(rows_of, paper),
-}
+TABLES = {
+    table.__name__: table
+    for table in (ranking, rating, noise, users, joining, unequal, newcomers, size, ablations, features, models)
+} | {"classification": partial(rows_of, labelled_graphs), "paper": partial(rows_of, paper)}
 
 
 def main():

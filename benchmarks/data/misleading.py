@@ -17,7 +17,9 @@ def misleading_ratings(users=10_000, items=150, grudges=0.15, strangers=0.3, see
     rows, links = whole.rows, whole.links
     rows = replace(rows, ratings=np.where(random.random(len(rows.users)) < grudges, SCALE[0], rows.ratings))
     count = int(len(links.users) * strangers / (1 - strangers))
-    added = Links(*(Ids(ids.names, random.choice(ids.codes, count)) for ids in vars(links).values()))
+    added = Links(
+        *(Ids(ids.names, random.choice(ids.codes, count)) for ids in (links.users, links.friends, links.clients))
+    )
     added = added.take(added.users.texts() != added.friends.texts())
     tested = random.random(len(rows.users)) < 0.1
     return replace(whole, rows=rows.take(~tested), links=Links.joined([links, added])), rows.take(tested)

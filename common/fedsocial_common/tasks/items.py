@@ -31,6 +31,8 @@ class ItemParameters(Parameters):
     vectors: Singles  # [listed, columns]
     fit_vectors: Singles  # the vectors before the FINAL rounds, on which held-out rows are a fair test
     weights: Singles  # of the network
+    # On the server alone: this run's data beside that of the run that it starts from, up to 1. With less it moves less.
+    fresh: Floats = np.ones(1)
 
 
 class ItemTask(Task):
@@ -59,10 +61,11 @@ class ItemTask(Task):
     def read_counts(self, now: ItemParameters, total: Total) -> Arrays:
         """Pooled with those of the run that this one starts from, if any."""
         earlier = np.column_stack([now.noisy_count, now.count]).astype(np.float64)
-        sums, noise = pool(total.table[:, [0, 0]], total.noise, earlier, float(now.count_noise[0]))
+        sums, noise, fresh = pool(total.table[:, [0, 0]], total.noise, earlier, float(now.count_noise[0]))
         count, met = denoise(sums[:, 0], noise)
         return {
-            "users": np.maximum(total.dense / USER_SHARE, 1),
+            "fresh": np.array([fresh]),
+            "users": np.maximum(total.dense / USER_SHARE, now.users if fresh < 1 else 1),
             "count": count.astype(np.float32),
             "met_count": met.astype(np.float32),
             "noisy_count": sums[:, 0].astype(np.float32),

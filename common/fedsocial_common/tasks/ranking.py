@@ -212,6 +212,8 @@ class Ranking(ItemTask):
         weights = spectral.item_weights(now.count, float(now.count_noise[0]))[now.listed, None]
         count = (np.maximum(now.count[now.listed], 0) * weights[:, 0]).astype(np.float64)
         vectors = spectral.whiten(spectral.shrink(projection, noise, count, earlier / weights)) * weights
+        if now.continued[0]:
+            vectors = earlier + np.float32(now.fresh[0] ** 2) * (vectors - earlier)
         kept = {"projection": total.table, "projection_noise": np.array([total.noise]), "earlier_vectors": earlier}
         return kept | {"vectors": vectors}
 
@@ -221,7 +223,8 @@ class Ranking(ItemTask):
 
     def _descend(self, step: Step, shared: Arrays, total: Total) -> Arrays:
         start, private = self.network_for(shared).initial(), self.settings.private
-        changed = descend(shared, total, start, step, rate=_NOISY_RATE if private else _RATE)
+        rate = _NOISY_RATE if private else _RATE
+        changed = descend(shared, total, start, step, rate=rate * float(RankingParameters(shared).fresh[0]) ** 2)
         return changed if private else changed | {"loss": total.dense[-2] / max(total.dense[-1], 1)}
 
 

@@ -31,6 +31,7 @@ _CLEAR, _MORE = 20, 0.55  # the share of rows whose counts are this many deviati
 _HIDING_NOISE = 1.0  # on the counts. Under this much, a row leaves no trace, so none need be held out of the sums
 _SPREAD = 0.6  # the variance of a rating's residual, in standard units
 _QUIET = 0.4  # noise on the counts, below which a second pass over the biases is worth its share
+_DRIFT = 0.02  # of the mean from one run to the next, in halves of the scale
 _LEAST_PENALTY = 4.0  # on the vectors. With little noise, it is the ratings themselves that they would overfit
 _DECAY, _FLOOR = 0.6, 5.0  # how far the rate falls over the rounds, and Adam's floor in deviations of the noise
 
@@ -134,7 +135,7 @@ class Rating(ItemTask):
     def server_update(self, step: Step, shared: Arrays, total: Total) -> Arrays:
         now, purpose = RatingParameters(shared), step.stage.purpose
         if purpose == MOMENTS:
-            return self._after_moments(total)
+            return self._after_moments(now, total)
         if purpose == COUNTS:
             changed = self.read_counts(now, total)
             random = np.random.default_rng(self.settings.seed or 0)
@@ -159,7 +160,8 @@ class Rating(ItemTask):
             gradients["weights"] = by_weights, descent.weight_rate
         rounds = next(stage.releases for stage in self.plan(shared) if stage.purpose == GRADIENTS)
         index = step.index if fitting else rounds + step.index
-        slowing, floor = 1 - _DECAY * min(index / rounds, 1), _FLOOR * total.noise + 1e-3
+        slowing = (1 - _DECAY * min(index / rounds, 1)) * float(now.fresh[0]) ** 2
+        floor = _FLOOR * total.noise + 1e-3
         changed = {} if self.settings.private else {"loss": total.dense[-2] / max(total.dense[-1], 1)}
         for name, (gradient, rate) in gradients.items():
             changed |= adam(
@@ -167,33 +169,34 @@ class Rating(ItemTask):
             )
         return changed | {"fit_vectors": changed["vectors"]} if fitting else changed
 
-    def _after_moments(self, total: Total) -> Arrays:
+    def _after_moments(self, now: RatingParameters, total: Total) -> Arrays:
         """Each user sent (1, mean of x, mean of 2x² - 1)/√3, for ratings x on [-1, 1]."""
         users, first, second = total.dense * np.sqrt(3)
         users = max(users, 1)
-        # With few users, fall back on the middle of the scale and a deviation of a quarter of it.
-        trust = 1 / (1 + 3 * (total.noise / users / 0.3) ** 2)
-        mean = np.clip(trust * first / users, -1, 1)
-        variance = 0.25 + trust * ((second / users + 1) / 2 - mean**2 - 0.25)
-        least = min(0.25, max(2 * total.noise / users, 1e-6))
-        half = (self.high - self.low) / 2
-        return {"moments": np.array([users, self.low + half * (1 + mean), half * np.sqrt(np.clip(variance, least, 1))])}
+        # With few users, fall back on an earlier run's moments, or on the middle of the scale and a quarter of it.
+        half, (users_then, mean_then, deviation_then) = (self.high - self.low) / 2, now.moments
+        mean, variance = (mean_then - self.low) / half - 1, (deviation_then / half) ** 2
+        doubt = 0.3 if users_then == 1 else min(np.hypot(3**0.5 * total.noise / users_then, _DRIFT), 0.3)
+        trust = 1 / (1 + 3 * (total.noise / users / doubt) ** 2)
+        least = min(variance, max(2 * total.noise / users, 1e-6))
+        mean = np.clip(mean + trust * (first / users - mean), -1, 1)
+        variance = np.clip(variance + trust * ((second / users + 1) / 2 - mean**2 - variance), least, 1)
+        return {"moments": np.array([max(users, users_then), self.low + half * (1 + mean), half * np.sqrt(variance)])}
 
     def _after_biases(self, now: RatingParameters, total: Total) -> Arrays:
         evidence = total.table[:, 0]
         if self.settings.private:
             # A user's row had length 1, so its scale follows from how much of a typical row is emphasised.
             count, weight = now.count, emphasis(now.met_count, now.count_noise)
-            gain = (
-                USUAL_GAIN * now.met_count * weight / np.sqrt(np.sum(count * weight**2) / max(count.sum(), 1e-9) + 1e-9)
-            )
+            length = np.sqrt(np.sum(count * weight**2) / max(count.sum(), 1e-9) + 1e-9)
+            gain = USUAL_GAIN * now.fresh * now.met_count * weight / length
             # Each row's term has a variance of 1/n, and adds 1/√n to the count.
             spread = np.minimum(_SPREAD * now.users / max(count.sum(), 1e-9) / USUAL_GAIN, 1)
         else:
             # An exact sum is weighted by its ratings' precisions, so its variance is its gain.
             gain, spread = total.table[:, 1], np.ones(1)
         earlier = np.column_stack([now.evidence, now.gain]).astype(np.float64)
-        sums, noise = pool(np.column_stack([evidence, gain]), total.noise, earlier, float(now.evidence_noise[0]))
+        sums, noise, _ = pool(np.column_stack([evidence, gain]), total.noise, earlier, float(now.evidence_noise[0]))
         evidence, gain = sums.T
         precision, pull = natural(evidence, gain, noise, spread)
         clear = now.count >= 3 * now.count_noise

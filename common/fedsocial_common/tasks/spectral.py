@@ -16,13 +16,13 @@ from fedsocial_common.tasks.least_squares import WIDEST
 CONFIDENCE = 4.0  # α of the users' solves
 _FEWEST_CORE, MOST_CORE = 60, 1600
 _CORE_CLEARANCE = 0.64  # the m-th item is in the core if its count is this times σ√m, which is the scale of the noise
-_FULL = 0.5
+_FULL = 0.5  # scales `full_length`
 _RARITY = 0.25  # an item's weight falls with its count to this power
-_DIAGONAL, _SPARE_COLUMNS = 0.33, 8
-_POPULARITY = (
-    0.5  # the first direction is popularity, which the counts have told already, so it gets less of z's length
-)
-_VARIANCE_GROWTH, _OWN_VARIANCE = 1.5, 4.0
+_DIAGONAL = 0.33  # the most of the Gram matrix's diagonal that is kept
+_SPARE_COLUMNS = 8  # of the basis, beyond the directions that stand clear of the noise
+_POPULARITY = 0.5  # of the first direction's length in z. That is popularity, which the counts have told already
+_VARIANCE_GROWTH = 1.5  # an entry's prior variance grows with its item's count to this power
+_OWN_VARIANCE = 4.0  # holds each item's own factor on that variance toward 1
 _SOFTNESS = 3.0  # directions weaker than about this times the one at a third of the width count less
 
 

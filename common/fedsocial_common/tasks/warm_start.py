@@ -34,7 +34,7 @@ def start_from(path: Path | None, task: Task) -> Arrays:
         raise InputError(f"--start-from {path}: that run has no final shared parameters. Finish it first.")
     shared = task_for(earlier).migrate(storage.by_folder(storage.read_arrays(folder.shared)[0])[""])
     if isinstance(task, ItemTask):
-        shared = _on_catalogue(shared, earlier, task)
+        shared = on_catalogue(shared, earlier, task)
     try:
         task.check(shared, None)
     except ValueError as error:
@@ -65,7 +65,7 @@ def _differences(earlier: RunSpec, task: Task) -> list[str]:
     return found
 
 
-def _on_catalogue(shared: Arrays, earlier: RunSpec, task: ItemTask) -> Arrays:
+def on_catalogue(shared: Arrays, earlier: RunSpec, task: ItemTask) -> Arrays:
     """Items are matched by id. New ones start as in any run, and those that have left are dropped."""
     fresh, source = task.initial(), positions(task.spec.catalogue, earlier.catalogue)
     if not (known := source >= 0).any():
