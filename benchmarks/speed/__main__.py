@@ -50,6 +50,7 @@ GROUPS = {
     "rounds": rounds.lines,
     "transport": transport,
     "training": processes.training,
+    "ranking": processes.ranking,
     "recommending": answers.recommending,
     "geniepath": geniepath,
     "updating": processes.updating,

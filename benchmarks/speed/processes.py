@@ -12,6 +12,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from fedsocial_client.data.outcome import read_outcomes
+from fedsocial_common.store.run_folder import RunFolder
+
 
 class Spent(NamedTuple):
     seconds: float
@@ -62,6 +65,18 @@ def training(splits):
     peer = process(Path(__file__).with_name("svdpp.py"), folder / "train.tsv", folder / "test.tsv")
     work = f"`simulate --privacy secure` and `predict` on epinions, RMSE {rmse(ours):.3f}"
     yield work, f"Surprise's SVD++, RMSE {rmse(peer):.3f}", trained.seconds + ours.seconds, peer.seconds
+
+
+def ranking(splits):
+    for name in ("douban-book", "yelp"):
+        with tempfile.TemporaryDirectory() as run:
+            options = "--task", "ranking", "--privacy", "secure", "--out", run
+            ours = (
+                fedsocial("simulate", *files_of(splits / name), *options).seconds + fedsocial("recommend", run).seconds
+            )
+            width = next(iter(read_outcomes(RunFolder(Path(run)).shared)[0].values())).shared["vectors"].shape[1]
+        peer = process(Path(__file__).with_name("als.py"), splits / name / "train.tsv", width)
+        yield f"`simulate --privacy secure` and `recommend` on {name}", f"implicit at width {width}", ours, peer.seconds
 
 
 def updating(splits):

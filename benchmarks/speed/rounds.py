@@ -24,13 +24,12 @@ from fedsocial import inputs
 from fedsocial.simulation.federation import federate, simulated_sites
 from fedsocial.simulation.generated import social_ratings
 from fedsocial.simulation.partition import divide
-from fedsocial_client.batches import Halves
-from fedsocial_client.contributions import items
-from fedsocial_client.contributions.rating import RatingContributor
+from fedsocial_client.contributions.rating import STRETCH, WEIGHTS_LEAST, WEIGHTS_PART, RatingContributor
+from fedsocial_client.encoders.rating import Halves, RatingEncoder
 from fedsocial_common.privacy.clipping import UNIT, bounded_sum
 from fedsocial_common.settings.data import Simulation
 from fedsocial_common.tasks.plan import GRADIENTS
-from fedsocial_common.tasks.rating import Rating
+from fedsocial_common.tasks.rating import Rating, RatingParameters
 
 _AGREEMENT = 0.003  # we clip to a length of 0.999
 
@@ -45,9 +44,10 @@ class Timed(Rating):
     def least_count(self, noise):
         return -np.inf if self.everything else super().least_count(noise)
 
-    def descend(self, *arguments):
-        changed = super().descend(*arguments)
-        self.ends.append(time.process_time())
+    def server_update(self, step, *arguments):
+        changed = super().server_update(step, *arguments)
+        if step.stage.purpose == GRADIENTS:
+            self.ends.append(time.process_time())
         return changed
 
 
@@ -59,7 +59,9 @@ class Case:
         self.spec, self.whole, self.everything = inputs.draw_up(given, whole), whole, everything
         self.seconds, self.task, self.shared = self.rounds(clients=1)
         self.contributor = RatingContributor(self.task, whole, ())
-        self.rows = self.contributor.training_rows(self.task.lasting(self.shared))
+        now = RatingParameters(self.shared)
+        self.rows = self.contributor.training_rows(now, every=not self.task.holds_out(self.shared))
+        self.traits = self.contributor.traits(now)
         self.name = f"{name}, {'all' if everything else 'a short list of'} {len(self.shared['vectors']):,} items"
 
     @classmethod
@@ -82,9 +84,9 @@ class Case:
         return Workload(
             self.task.network.named(torch.tensor(self.shared["weights"])),
             torch.tensor(self.shared["vectors"]),
-            torch.tensor(self.task.traits(self.shared)),
+            torch.tensor(self.traits),
             [user for user in users if user[2].any() and not user[2].all()],
-            *(items.STRETCH, items.WEIGHTS_PART, items.WEIGHTS_LEAST),
+            *(STRETCH, WEIGHTS_PART, WEIGHTS_LEAST),
         )
 
     def checked(self, peer, seconds, total):
@@ -98,17 +100,15 @@ class Case:
 
     def centralised(self, **chunk):
         """Our own batched model, with one set of weights and the halves dealt beforehand."""
-        dealt, traits = [Halves.deal(rows, 0) for rows in self.rows.chunks(**chunk)], self.task.traits(self.shared)
+        dealt = [Halves.deal(rows, 0) for rows in self.rows.chunks(**chunk)]
+        encoder = RatingEncoder(self.traits, self.shared["vectors"])
         weights, table = (torch.tensor(self.shared[name], requires_grad=True) for name in ("weights", "vectors"))
 
         def forward_and_backward():
             weights.grad = table.grad = None
             for halves in dealt:
                 vectors = table.index_select(0, torch.as_tensor(halves.item))
-                loss, _ = self.contributor.objective(
-                    self.task.network, weights, halves, traits, vectors, self.shared, None
-                )
-                loss.backward()
+                encoder.loss(self.task.network, weights, halves, vectors, None).backward()
 
         return timed(forward_and_backward, seconds=1)[0]
 
