@@ -205,7 +205,7 @@ try:
     signal.raise_signal({int(number)})
 except KeyboardInterrupt:
     raise ImportError("as NumPy does")""")
-    code = STAND_IN.format("[__import__('touchy'), *map(time.sleep, [0.01] * 3000)]")
+    code = STAND_IN.format("[__import__('touchy'), *(time.sleep(0.01) for _ in range(3000))]")
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (1, "Stopped. Give the same command again to go on.\n")
 

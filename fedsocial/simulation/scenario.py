@@ -68,13 +68,12 @@ class Scenario:
                 "as in DATA",
                 fingerprint((fingerprints["DATA"], fingerprint(self.whole.homes))),
             )
+        turnout = self.turnout.model_dump(exclude_defaults=True)
         return {
             "role": "simulation",
-            "--clients": division.clients,
+            "--clients": f"{division.clients} {turnout}" if turnout else division.clients,
             "--partition": partition,
             "--share-with-friends": self.sharing.share_with_friends,
-            "--dropout": self.turnout.dropout,
-            "--sample": self.turnout.sample,
             "--test": fingerprint(self.test),
             "--start-from": fingerprint(self.start),
             **fingerprints,

@@ -88,11 +88,11 @@ def test_pooled_sums_have_the_stated_noise_and_follow_real_changes():
     earlier, truth = size * random.normal(size=len(size)), np.zeros(len(size))
     truth[:], truth[0] = 1.5 * earlier, 1000
     now = np.column_stack([truth + random.normal(0, 2, len(size)), 1.5 * size])
-    sums, noise, _ = pool(now, 2, np.column_stack([earlier + random.normal(0, 1, len(size)), size]), 1)
+    sums, noise, _ = pool(now, 2, np.column_stack([earlier + random.normal(0, 1, len(size)), size]), 1, growth=1.5)
     assert noise == pytest.approx((1 / 2**2 + 1 / 1.5**2) ** -0.5)
     assert np.std(sums[:, 0] - truth) == pytest.approx(noise, rel=0.05)
-    assert sums[0, 0] == now[0, 0]
-    assert pool(now, 2, 0 * now, 0) == (now, 2, 1)
+    assert sums[0, 0] == pytest.approx(now[0, 0])
+    assert pool(now, 2, 0 * now, 0, growth=1) == (now, 2, 1)
 
 
 def test_a_second_simulation_goes_on_from_the_first(tmp_path):

@@ -104,7 +104,7 @@ def test_the_basis_is_scaled_by_its_real_cosine_with_the_truth(monkeypatch):
     random = np.random.default_rng(0)
     true = np.linalg.qr(random.normal(size=(600, 3)))[0]
     gram = true * [200, 45, 26] @ true.T + random.normal(size=(600, 600))
-    basis, _ = spectral.find_basis(gram, 1.0, 0.0, 3)
+    basis, _ = spectral.find_basis(gram, 1.0, 0.0, 1e6, 3)
     lengths = np.linalg.norm(basis, axis=0)
     assert lengths == pytest.approx(np.abs(np.sum(basis / lengths * true, axis=0)), abs=0.05)
     assert lengths[2] < 0.85
@@ -125,7 +125,7 @@ def test_less_noise_gives_a_better_ranking_up_to_that_of_exact_sums():
     modes = [{"epsilon": 1}, {"epsilon": 8}, {"epsilon": 1000}, {"privacy": "secure"}]
     runs = [simulate(scenario(*tables, task="ranking", clients=15, rounds=None, **mode)) for mode in modes]
     noisy, middle, quiet, exact = (run.summary["test"]["ndcg"] for run in runs)
-    assert noisy < middle < quiet == pytest.approx(exact, rel=0.04)
+    assert noisy < middle < quiet == pytest.approx(exact, rel=0.04), (noisy, middle, quiet, exact)
 
 
 def two_tastes(column, users=500):

@@ -41,6 +41,7 @@ def site(task, model=None):
         made = scenario(communities(users=200, kinds=3, features=4)[0], task=task, scale=None, privacy="secure")
     else:
         whole = social_ratings(users=500, items=400, ratings_each=14, friends_each=4)
+        whole = replace(whole, rows=replace(whole.rows, times=1.0 + np.arange(len(whole.rows.users)) % 1009))
         made = scenario(whole, task=task, clients=2, privacy="secure", model=model or "fesog", rounds=5)
         catalogue = made.spec.catalogue
         made = replace(made, spec=replace(made.spec, catalogue=catalogue[1:], item_features=some_features(catalogue)))

@@ -16,6 +16,8 @@ from fedsocial_client.inference.site_model import SiteModel
 from fedsocial_client.scorers.base import Scorer
 
 _CANDIDATES = 2 * K  # for each user, from each blend that is expected to be good
+# A user's weight grows with the rank of their time, to a power that grows with the users, of whom few can be spared.
+_USERS_A_POWER, _MOST_POWER = 250, 4
 _MOST_USERS, _MOST_RATINGS = 1500, 200_000  # more would not change the weights
 
 
@@ -70,7 +72,7 @@ class HeldOutRanking(HeldOut):
         stride, held = blank.unknown_item + 1, self._held
         self._hits = real & np.isin(np.arange(len(items))[:, None] * stride + items, held.user * stride + held.item)
         # NDCG gives a user with many held-out items less credit for each.
-        truth = np.where(real, self._hits / np.sqrt(held.counts)[:, None], np.nan)
+        truth = np.where(real, self._hits * (_recency(held) / np.sqrt(held.counts))[:, None], np.nan)
         return Ranked(scores, truth * np.sqrt(len(held) / max(len(items), 1)), np.arange(len(items)))
 
     def tally(self, blended: Floats) -> Tally:
@@ -78,6 +80,16 @@ class HeldOutRanking(HeldOut):
         hits, items = np.take_along_axis(self._hits, order, axis=1), np.take_along_axis(self._items, order, axis=1)
         shown, blank = np.unique(items[items >= 0]), self._blank
         return ranking_tally(hits, self._held.counts, blank.names_of(shown), len(blank.catalogue.names))
+
+
+def _recency(held: Rows) -> Floats:
+    """A weight for each user, with a mean of 1. A model serves the future, which the latest rows are most like."""
+    if held.time is None or not len(held):
+        return np.ones(held.users)
+    times = held.total(held.time) / held.counts
+    rank = np.searchsorted(np.sort(times), times, side="right") / len(times)
+    weights = rank ** min(len(times) / _USERS_A_POWER, _MOST_POWER)
+    return np.asarray(weights / weights.mean())
 
 
 class HeldOutLabels(HeldOut):

@@ -20,12 +20,14 @@ from fedsocial_client.scorers.local_factors import ChoiceFactors, FederatedSolve
 from fedsocial_client.scorers.popularity import FederatedPopularity, OwnPopularity
 from fedsocial_client.scorers.ranking_network import FederatedRankingNetwork, OwnRankingNetwork
 from fedsocial_client.scorers.rating_network import FederatedRatingNetwork, OwnRatingNetwork
+from fedsocial_client.scorers.trends import Trends
 
 SCORERS: dict[str, list[type[Scorer]]] = {
     "ranking": [
         *(OwnPopularity, FederatedPopularity),
         *(OwnRankingNetwork, FederatedRankingNetwork),
         FriendsItems,
+        Trends,
         FeatureTastes,
     ],
     "rating": [

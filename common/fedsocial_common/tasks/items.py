@@ -61,11 +61,13 @@ class ItemTask(Task):
     def read_counts(self, now: ItemParameters, total: Total) -> Arrays:
         """Pooled with those of the run that this one starts from, if any."""
         earlier = np.column_stack([now.noisy_count, now.count]).astype(np.float64)
-        sums, noise, fresh = pool(total.table[:, [0, 0]], total.noise, earlier, float(now.count_noise[0]))
+        users = np.maximum(total.dense / USER_SHARE, 1)
+        growth = float(users[0] / now.users[0])
+        sums, noise, fresh = pool(total.table[:, [0, 0]], total.noise, earlier, now.count_noise[0], growth=growth)
         count, met = denoise(sums[:, 0], noise)
         return {
             "fresh": np.array([fresh]),
-            "users": np.maximum(total.dense / USER_SHARE, now.users if fresh < 1 else 1),
+            "users": now.users if fresh < 1 else users,
             "count": count.astype(np.float32),
             "met_count": met.astype(np.float32),
             "noisy_count": sums[:, 0].astype(np.float32),

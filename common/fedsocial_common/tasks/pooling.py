@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 _CHANCE = 3  # deviations by which two sums may differ through noise alone
+_USUAL_DRIFT = 0.1  # of an item's size
 
 
 class Pooled(NamedTuple):
@@ -15,18 +16,22 @@ class Pooled(NamedTuple):
     fresh: float  # how much data the new sums had beside that, up to 1
 
 
-def pool(now: Floats, noise: float, earlier: Floats, earlier_noise: float) -> Pooled:
-    """The precision-weighted mean of two tables [items, columns], where now ≈ growth · earlier + noise.
+def pool(now: Floats, noise: float, earlier: Floats, earlier_noise: float, *, growth: float) -> Pooled:
+    """A step of a Kalman filter on two tables [items, columns], where now = growth · (earlier + drift) + noise.
 
-    The last column says how much data a sum has, and gives the growth. An item that is new, or whose sum has changed by
-    more than chance, follows its new row. In a first run, or with exact sums, the new table stands.
+    The last column has each item's size, and drift is in proportion to it. An item that is new, or whose sum has
+    changed by more than chance, follows its new row. In a first run, or with exact sums, the new table stands.
     """
-    size = np.maximum(earlier[:, -1], 0)
+    growth = max(growth, 1e-6)
+    size = growth * np.maximum(earlier[:, -1], 0)
     if not (noise and earlier_noise and size.any()):
         return Pooled(now, noise, 1.0)
-    growth = max(float(now[:, -1] @ size / (size @ size)), 1e-6)
+    fresh, scale = min(growth, 1), max(growth, 1)
     surprise, variance = now - growth * earlier, noise**2 + (growth * earlier_noise) ** 2
+    usual = variance + (_USUAL_DRIFT * size) ** 2
+    excess, weight = np.minimum(surprise[:, 0] ** 2, _CHANCE**2 * usual) - variance, (size / usual) ** 2
+    drift = fresh**2 * max(float(weight @ excess / (weight @ size**2)), 0)
+    doubt = (growth * earlier_noise) ** 2 + drift * size[:, None] ** 2
     steady = (np.abs(surprise[:, :1]) < _CHANCE * variance**0.5) & (earlier[:, :1] != 0)
-    fresh, scale, kalman_gain = min(growth, 1), max(growth, 1), growth * earlier_noise**2 / variance
-    gain = np.where(steady, kalman_gain, max(fresh**2 / growth, kalman_gain))
-    return Pooled(scale * (earlier + gain * surprise), scale * noise * earlier_noise / variance**0.5, fresh)
+    gain = np.maximum(doubt / (doubt + noise**2), fresh**2 * ~steady)
+    return Pooled(scale * (earlier + gain * surprise / growth), scale * noise * earlier_noise / variance**0.5, fresh)

@@ -192,7 +192,7 @@ class Ranking(ItemTask):
 
     def _after_gram(self, now: RankingParameters, total: Total) -> Arrays:
         clear = spectral.clearance(now.count, float(now.count_noise[0]))
-        basis, from_gram = spectral.find_basis(total.table, total.noise, clear, self.fixed_width)
+        basis, from_gram = spectral.find_basis(total.table, total.noise, clear, now.users[0], self.fixed_width)
         noise = total.noise * np.linalg.norm(basis, axis=0).astype(np.float64) / 2**0.5
         vectors = np.zeros((len(now.vectors), basis.shape[1]), np.float32)
         return self._with_vectors(vectors) | {"basis": basis, "from_gram": from_gram, "gram_noise": noise}

@@ -196,7 +196,8 @@ class Rating(ItemTask):
             # An exact sum is weighted by its ratings' precisions, so its variance is its gain.
             gain, spread = total.table[:, 1], np.ones(1)
         earlier = np.column_stack([now.evidence, now.gain]).astype(np.float64)
-        sums, noise, _ = pool(np.column_stack([evidence, gain]), total.noise, earlier, float(now.evidence_noise[0]))
+        later, growth = np.column_stack([evidence, gain]), float(gain.sum() / max(now.gain.sum(), 1e-9))
+        sums, noise, _ = pool(later, total.noise, earlier, now.evidence_noise[0], growth=growth)
         evidence, gain = sums.T
         precision, pull = natural(evidence, gain, noise, spread)
         clear = now.count >= 3 * now.count_noise

@@ -19,6 +19,7 @@ _CORE_CLEARANCE = 0.64  # the m-th item is in the core if its count is this time
 _FULL = 0.5  # scales `full_length`
 _RARITY = 0.25  # an item's weight falls with its count to this power
 _DIAGONAL = 0.33  # the most of the Gram matrix's diagonal that is kept
+_CHANCE_EDGE = 1.6  # deviations of a row of the Gram matrix, up to which an eigenvalue is put down to chance
 _SPARE_COLUMNS = 8  # of the basis, beyond the directions that stand clear of the noise
 _POPULARITY = 0.5  # of the first direction's length in z. That is popularity, which the counts have told already
 _VARIANCE_GROWTH = 1.5  # an entry's prior variance grows with its item's count to this power
@@ -50,7 +51,7 @@ def choose_core(count: Singles, listed: NDArray[np.bool_], noise: float) -> NDAr
     return most_popular(count, clear, min(_FEWEST_CORE, len(falling)), MOST_CORE)
 
 
-def find_basis(gram: Floats, noise: float, clear: float, width: int | None) -> tuple[Singles, Singles]:
+def find_basis(gram: Floats, noise: float, clear: float, users: float, width: int | None) -> tuple[Singles, Singles]:
     """B [core, width], and the Gram matrix times B.
 
     An eigenvector is scaled by its expected cosine with the true one: √(1 − σ²m/θ²) for a true eigenvalue θ, which the
@@ -61,7 +62,10 @@ def find_basis(gram: Floats, noise: float, clear: float, width: int | None) -> t
     symmetric[np.diag_indices(len(gram))] *= _DIAGONAL * noisiness
     values, axes = (np.flip(each, -1) for each in np.linalg.eigh(symmetric))
     edge = noise * (2 * len(gram)) ** 0.5 + 1e-6  # the largest eigenvalue of the noise alone
-    width = width or min(8 * round((np.sum(values > edge) + _SPARE_COLUMNS) / 8), WIDEST)
+    # Users who chose their items at random would give entry (i, j) a variance of d_i d_j / users, for the diagonal d.
+    diagonal = np.maximum(np.diag(gram), 0)
+    by_chance = _CHANCE_EDGE * np.sqrt(diagonal @ diagonal / users)
+    width = width or min(8 * round((np.sum(values > np.hypot(edge, by_chance)) + _SPARE_COLUMNS) / 8), WIDEST)
     seen = np.maximum(values[:width].astype(np.float64), edge)
     true = (seen + np.sqrt((seen - edge) * (seen + edge))) / 2
     cosine = np.sqrt(np.maximum(1 - (edge / 2 / true) ** 2, 0.1))

@@ -40,10 +40,10 @@ def require_ratings(table: Table, ratings: Floats, *, named: bool) -> None:
             ),
         )
         return
+    otherwise = f" If they are ratings, give {scale}." * (kind == "counts" and max(values[-1], -values[0]) < 1e9)
     raise InputError(
         f"{table.name}: the values of {table.heading('rating')} go from {values[0]:,.15g} to {values[-1]:,.15g}, and "
-        f"look like {kind} rather than ratings. For plays, clicks or purchases give {fix}. If they are ratings, "
-        f"give {scale}."
+        f"look like {kind} rather than ratings. For plays, clicks or purchases give {fix}.{otherwise}"
     )
 
 
