@@ -186,9 +186,8 @@ class Ranking(ItemTask):
         if not self.learns_vectors:
             vectors, changed["core"] = _by_popularity(new.count[new.listed]), np.zeros_like(new.listed)
         changed |= self._with_vectors(vectors) | {"continued": np.array([continued])}
-        if continued:
-            changed |= {"weights": now.weights, "basis": now.vectors[: int(changed["core"].sum())]}
-        return changed
+        changed["basis"] = (now.vectors if continued else vectors)[: int(changed["core"].sum())]
+        return changed | {"weights": now.weights} if continued else changed
 
     def _after_gram(self, now: RankingParameters, total: Total) -> Arrays:
         clear = spectral.clearance(now.count, float(now.count_noise[0]))

@@ -211,6 +211,8 @@ class Rating(ItemTask):
 
 def popularity(count: NDArray[np.floating], among: NDArray[np.floating]) -> Floats:
     """The log of a count, in standard units of the items that people have."""
+    if not len(among):  # before the counts, no item is listed
+        return np.zeros(len(count))
     weight = np.maximum(among, 0).astype(np.float64) + 1e-9
     logs = np.log(0.1 + weight)
     centre = np.average(logs, weights=weight)
