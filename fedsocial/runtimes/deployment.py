@@ -5,10 +5,11 @@ from pathlib import Path
 
 from fedsocial import inputs
 from fedsocial_client.data.client_data import ClientData
+from fedsocial_client.data.public_lists import Public
 from fedsocial_client.federation.app import answer, client_app
 from fedsocial_client.federation.finalise import finalise, finish_without_server
 from fedsocial_client.federation.keeping import is_delivered
-from fedsocial_client.federation.matching import Public, match
+from fedsocial_client.federation.matching import match
 from fedsocial_client.federation.reader import read_spec
 from fedsocial_client.federation.site import Site
 from fedsocial_client.federation.timing import Timing, size_class

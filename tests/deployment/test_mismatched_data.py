@@ -7,8 +7,9 @@ import pytest
 
 import fedsocial
 from fedsocial.simulation.federation import simulated_sites
+from fedsocial_client.data.public_lists import Public
 from fedsocial_client.federation.admission import without
-from fedsocial_client.federation.matching import Public, match, public_of
+from fedsocial_client.federation.matching import match, public_of
 from fedsocial_common.data.ids import Ids, as_names
 from fedsocial_common.tasks.registry import task_for
 from tests.deployment.outcomes import finish, refusal
@@ -39,7 +40,7 @@ def test_another_spelling_is_named_and_its_users_are_held_back(catalogue, spell)
     public = Public.given(catalogue, (1, 5), None)
     right, wrong = match(spelt(catalogue), public), match(spelt(map(spell, catalogue)), public)
     assert (right.problem, right.share, right.held_back.any()) == (None, 1, False)
-    assert "otherwise than the run" in wrong.problem and "100% would" in wrong.problem
+    assert "otherwise than the catalogue" in wrong.problem
     assert wrong.held_back.all()
 
 
@@ -51,7 +52,7 @@ def test_another_spelling_of_only_some_ids_fails_too_and_a_sites_own_items_do_no
     assert 0.3 < padded.share == own.share < 0.7
     assert padded.problem and padded.held_back.mean() > 0.7
     assert own.problem is None and not own.held_back.any()
-    assert "share none" in match(spelt("x" + NUMBERS), public).problem
+    assert "shares no id" in match(spelt("x" + NUMBERS), public).problem
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def test_ratings_in_a_sliver_of_the_scale(factor, scale, fails, held_back):
     assert held_back in (None, found.held_back.mean())
 
 
-@pytest.mark.parametrize(("rename", "problem"), [(str, None), (str.upper, "otherwise"), ("x{}".format, "share none")])
+@pytest.mark.parametrize(("rename", "problem"), [(str, None), (str.upper, "otherwise"), ("x{}".format, "shares no id")])
 def test_feature_names(rename, problem):
     whole, _ = communities(users=30)
     public = public_of(scenario(whole, task="classification", scale=None).spec)
@@ -86,9 +87,10 @@ def test_feature_names(rename, problem):
 @pytest.mark.parametrize("seed", range(5))
 def test_whatever_the_server_names_no_user_decides_whether_another_takes_part(seed):
     """A site that stayed out as a whole would let one user move the sum by everyone's contributions."""
-    random, made = np.random.default_rng(seed), scenario(WHOLE, min_rows=seed + 1, scale=[(1, 4), (0, 30)][seed % 2])
+    random, spec = np.random.default_rng(seed), scenario(WHOLE, min_rows=seed + 1).spec
+    settings = spec.settings.model_copy(update={"scale": [(1, 4), (0, 30)][seed % 2]})
     catalogue = np.where(random.random(len(NUMBERS)) < 0.2, "0" + NUMBERS, NUMBERS)[: 20 + 10 * seed]
-    task, whole = task_for(replace(made.spec, catalogue=catalogue)), spelt(NUMBERS)
+    task, whole = task_for(replace(spec, settings=settings, catalogue=catalogue)), spelt(NUMBERS)
 
     def admitted(client_data):
         return set(simulated_sites(task, {"site": client_data})["site"].joined().users)

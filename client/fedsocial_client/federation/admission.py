@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedsocial_client.data.client_data import ClientData
-from fedsocial_client.federation.matching import Flags, Match, match, public_of
+from fedsocial_client.data.rows import Flags
+from fedsocial_client.federation.matching import Match, match, public_of
 from fedsocial_client.privacy.ledger import Ledger
 from fedsocial_common.data.ids import Ids, Names
 from fedsocial_common.run_spec import RunSpec
