@@ -13,10 +13,12 @@ from fedsocial_client.contributions.registry import contributor_for
 from fedsocial_client.data.made_up import made_up_data
 from fedsocial_client.federation import timing
 from fedsocial_client.federation.timing import Timing, size_class
+from fedsocial_common.data.ids import Ids
 from fedsocial_common.data.records import Links
 from fedsocial_common.protocol import messages
 from fedsocial_common.protocol.messages import Finish, Request
 from fedsocial_common.tasks.plan import GRADIENTS
+from fedsocial_common.tasks.ranking import GRAM
 from fedsocial_common.tasks.registry import task_for
 from tests.support import scenario, small_ratings
 
@@ -116,6 +118,37 @@ def test_an_answer_that_is_late_all_the_same_comes_at_a_whole_number_of_periods(
             clock.now += work
         seconds.append(clock.now - began)
     assert np.divide(seconds[1:], seconds[1]) == pytest.approx([1, 1, 2, 2], rel=0.01)
+
+
+@pytest.mark.parametrize("lie", ["users", "core", "count"])
+def test_a_server_cannot_have_the_time_measured_on_parameters_that_make_little_work(monkeypatch, lie):
+    """It would then send others of the same sizes, and see whether the answer is late. Time is counted in terms."""
+    task = task_for(scenario(WHOLE, task="ranking").spec)
+    purpose, places = GRADIENTS if lie == "users" else GRAM, np.arange(len(task.spec.catalogue))
+    honest = task.initial() | {"listed": places < 20, "core": places < 20, "count": np.float32(1 + 0 * places)}
+    honest["vectors"] = np.ones((20, 8), np.float32)
+    lies = {"users": np.array([1e12]), "core": places >= len(places) - 20, "count": np.float32(np.nan * places)}
+    work, held = [0], []
+
+    def counting(parts, layout, clip):
+        for part in parts:
+            work[0] += len(part.dense) if purpose == GRADIENTS else np.isfinite(part.left.data).sum()
+
+    monkeypatch.setattr(timing, "bounded_sum", counting)
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: work[0], process_time=lambda: work[0]))
+    monkeypatch.setattr(timing, "_held", lambda cost, spare: held.append(cost.seconds))
+    for told in [honest], [honest | {lie: lies[lie]}, honest]:
+        site = Timing(1024)
+        for shared in told:
+            site.for_release(task, purpose, {name: shared[name] for name in task.inputs(purpose)})
+    assert held[-1] == held[0] > 30
+
+
+def test_links_and_rows_to_weigh_on_count_toward_the_class():
+    large, names = made_up_data(TASK.spec, [10] * 200), Ids.of(map(str, range(5000)))
+    links = Links(Ids.of(["ann"] * 5000), names, Ids.of([""] * 5000))
+    assert size_class(replace(WHOLE, links=links), None) == 8192
+    assert size_class(replace(WHOLE, valid=large.rows), None) == 4096
 
 
 def test_the_class_is_a_power_of_two_that_the_operator_may_raise():

@@ -8,22 +8,29 @@ import logging
 import math
 import time
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fedsocial_client.contributions.base import Contributor
 from fedsocial_client.contributions.registry import contributor_for
 from fedsocial_client.data.client_data import ClientData
 from fedsocial_client.data.made_up import made_up_data
 from fedsocial_client.federation.admission import admit, without
+from fedsocial_client.federation.parcels import Parcels, Slots
 from fedsocial_client.privacy.ledger import Ledger
-from fedsocial_common.data.ids import Names
+from fedsocial_common.data.ids import Ids, as_names
+from fedsocial_common.data.records import Links
 from fedsocial_common.errors import InputError
 from fedsocial_common.privacy.clipping import bounded_sum
+from fedsocial_common.privacy.masks import Keyring
 from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.base import Task
+from fedsocial_common.tasks.registry import task_for
 
 log = logging.getLogger("fedsocial")
 
@@ -32,7 +39,9 @@ Work = Callable[[], object]
 _ROWS_A_USER = 8  # a user costs a pass about as much as so many rows
 _SMALLEST_CLASS = 2**10
 _LARGEST_TRIED = 2**16  # a larger class is timed at this size, and scaled up
-_HEAVY_USERS_ROWS = 256
+# The made-up sites: one with the most users, one with the most who have held-out rows, and one with the most rows.
+_ROWS_EACH, _TRIES = (1, 14, 256), 2
+_USERS = "users"  # the shared parameter
 _MARGIN, _JITTER_SECONDS = 1.25, 0.002
 _BALLAST = bytes(2**16)  # hashed to use up processor time, which lets other threads run meanwhile
 _DISK_SECONDS = 0.1  # for the few writes of joining and finishing
@@ -44,9 +53,10 @@ class Cost(NamedTuple):
 
 
 def size_class(client_data: ClientData, given: int | None) -> int:
-    rows, features = client_data.rows.users, client_data.features
-    size = len(rows) + _ROWS_A_USER * len(rows.names if features is None else features.users)
-    least = 1 << (size - 1).bit_length()
+    links, features = client_data.links, client_data.features
+    rows = sum(len(table.users) for table in (client_data.rows, client_data.valid) if table is not None)
+    users = max(len(client_data.rows.users.names if features is None else features.users), len(links.users.names))
+    least = 1 << (max(rows + _ROWS_A_USER * users, len(links.users)) - 1).bit_length()
     if given is not None and given < least:
         raise InputError(f"--size-class {given} is too small for DATA, whose class is {least}. Give that or more.")
     return max(given or least, _SMALLEST_CLASS)
@@ -54,64 +64,98 @@ def size_class(client_data: ClientData, given: int | None) -> int:
 
 class Timing:
     def __init__(self, size_class: int) -> None:
-        self.size_class = size_class
+        self.size_class, self._tried = size_class, min(size_class, _LARGEST_TRIED)
         self._costs: dict[Hashable, Cost] = {}
 
-    @contextmanager
-    def for_release(self, task: Task, purpose: str, shared: Arrays) -> Iterator[None]:
-        layout, kind = task.layout(purpose, shared), contributor_for(task.settings.task)
+    def for_release(self, task: Task, purpose: str, shared: Arrays) -> AbstractContextManager[None]:
+        def release(contributor: Contributor[Any], typical: Arrays) -> None:
+            bounded_sum(contributor.contributions(purpose, typical, 0), task.layout(purpose, typical), clip=True)
 
-        def prepare(made_up: ClientData) -> Work:
-            contributor = kind(task, made_up, ())
-            return lambda: bounded_sum(contributor.contributions(purpose, shared, 0), layout, clip=True)
+        def releases() -> Iterator[Work]:
+            typical = _made_up_like(shared)
+            yield from (partial(release, _contributor(task, each), typical) for each in self._sites(task, typical))
 
-        items = _costly_items(task, shared)
-        sizes = purpose, len(items), layout, *(array.shape for _, array in sorted(shared.items()))
-        with _held(self._measured(sizes, task, items, prepare), _JITTER_SECONDS):
-            yield
+        return _held(self._measured((purpose, _sizes(shared)), releases()), _JITTER_SECONDS)
 
-    @contextmanager
-    def for_joining(self, task: Task) -> Iterator[None]:
+    def for_joining(self, task: Task) -> AbstractContextManager[None]:
         """Also for storing the final model, which goes through the users once."""
 
         def join(made_up: ClientData) -> None:
             admission = admit(task.spec, made_up, Ledger(), limit=math.inf, as_is=False)
-            contributor_for(task.settings.task)(task, without(made_up, admission.users[:1]), ())
+            _contributor(task, without(made_up, admission.users[:1]))
 
-        cost = self._measured("joining", task, task.spec.catalogue, lambda made_up: partial(join, made_up))
-        with _held(cost, _DISK_SECONDS):
-            yield
+        joinings = (partial(join, self._linked(made_up)) for made_up in self._sites(task, {}))
+        return _held(self._measured("joining", joinings), _DISK_SECONDS)
 
-    @contextmanager
-    def for_friends(self, task: Task, shared: Arrays) -> Iterator[None]:
-        def embed(made_up: ClientData) -> None:
-            contributor_for(task.settings.task)(task, made_up, ()).friend_vectors(shared)
+    def for_friends(self, task: Task, shared: Arrays) -> AbstractContextManager[None]:
+        def share(made_up: ClientData, typical: Arrays) -> None:
+            _contributor(task, made_up).friend_vectors(typical)
+            Parcels(Keyring.for_simulation("ab")["a"], "b", "", made_up.links, Slots(0, 0))
 
-        items = _costly_items(task, shared)
-        cost = self._measured(("friends", len(items)), task, items, lambda made_up: partial(embed, made_up))
-        with _held(cost, _DISK_SECONDS):
-            yield
+        def sharings() -> Iterator[Work]:
+            typical = _made_up_like(shared)
+            yield from (partial(share, self._linked(each), typical) for each in self._sites(task, typical))
 
-    def _measured(self, sizes: Hashable, task: Task, items: Names, prepare: Callable[[ClientData], Work]) -> Cost:
-        """Work grows with the users and with their rows, so the slowest site has the most of one or of the other."""
+        return _held(self._measured(("friends", _sizes(shared)), sharings()), _DISK_SECONDS)
+
+    def _measured(self, sizes: Hashable, tries: Iterator[Work]) -> Cost:
+        """The slowest site's time, each at the quicker of its tries: the first also pays for what libraries set up."""
         if sizes not in self._costs:
-            tried, catalogue = min(self.size_class, _LARGEST_TRIED), task.spec.catalogue
-            items = items if len(items) else catalogue
-            # Rows of other items fill up a heavy user, since they too take time to pass over.
-            fillers = catalogue[:_HEAVY_USERS_ROWS]
-            mixed = np.r_[items, fillers[~np.isin(fillers, items[: 2 * _HEAVY_USERS_ROWS])]][:_HEAVY_USERS_ROWS]
-            costs = []
-            for rows, among in (1, items), (len(mixed), items if len(items) >= len(mixed) else mixed):
-                made_up = made_up_data(task.spec, [rows] * math.ceil(tried / (rows + _ROWS_A_USER)), among)
-                # The first try also pays for what libraries set up once.
-                costs.append(np.min([_timed(prepare(made_up)) for _ in range(2)], axis=0))
-            self._costs[sizes] = Cost(*_MARGIN * np.max(costs, axis=0) * self.size_class / tried)
+            costs = np.reshape([_timed(work) for work in tries], (-1, _TRIES, 2)).min(axis=1).max(axis=0)
+            self._costs[sizes] = Cost(*_MARGIN * costs * self.size_class / self._tried)
         return self._costs[sizes]
 
+    def _sites(self, task: Task, shared: Arrays) -> Iterator[ClientData]:
+        """Of each shape, once for each try. Their users have the items that are on every list, and then the next."""
+        catalogue = task.spec.catalogue
+        costly = min((count for count in map(np.count_nonzero, _lists(task, shared)) if count), default=len(catalogue))
+        for rows in _ROWS_EACH:
+            items = catalogue[: max(costly, rows)]
+            rows = min(rows, len(items))
+            made_up = made_up_data(task.spec, [rows] * math.ceil(self._tried / (rows + _ROWS_A_USER)), items)
+            yield from [made_up] * _TRIES
 
-def _costly_items(task: Task, shared: Arrays) -> Names:
-    """Those whose rows cost work in a release."""
-    return task.spec.catalogue[shared["listed"]] if "listed" in shared else task.spec.catalogue
+    def _linked(self, made_up: ClientData) -> ClientData:
+        """With as many links as the class allows, all to the client "b"."""
+        users, random = made_up.rows.users.names, np.random.default_rng(0)
+        user, friend = (
+            np.sort(random.integers(len(users), size=self._tried)),
+            random.integers(len(users), size=self._tried),
+        )
+        homes = Ids(as_names(["b"]), np.zeros(self._tried, np.int64))
+        return replace(made_up, links=Links(Ids(users, user), Ids(users, friend), homes))
+
+
+def _contributor(task: Task, made_up: ClientData) -> Contributor[Any]:
+    """With a task of its own, which has kept nothing from an earlier pass. A real pass may find nothing kept either."""
+    return contributor_for(task.settings.task)(task_for(task.spec), made_up, ())
+
+
+def _lists(task: Task, shared: Arrays) -> list[NDArray[Any]]:
+    """The parameters that say which items' rows cost work."""
+    return [array for array in shared.values() if array.dtype == bool and array.shape == task.spec.catalogue.shape]
+
+
+def _sizes(shared: Arrays) -> Hashable:
+    """All that `_made_up_like` keeps of the parameters."""
+    counts = {name: np.count_nonzero(array) for name, array in shared.items() if array.dtype == bool}
+    shapes = sorted((name, array.shape, counts.get(name)) for name, array in shared.items())
+    return *shapes, shared[_USERS].item() if _USERS in shared else None
+
+
+def _made_up_like(shared: Arrays) -> Arrays:
+    """Parameters of the same sizes, so that a server can't have the time measured on values that make little work.
+
+    Each list is of the catalogue's first items. The number of users stays, since it says how many are sampled.
+    """
+    random = np.random.default_rng(0)
+
+    def like(array: NDArray[Any]) -> NDArray[Any]:
+        if array.dtype == bool:
+            return np.arange(len(array)) < np.count_nonzero(array)
+        return 0.1 * random.random(array.shape, np.float32) if array.dtype == np.float32 else np.ones_like(array)
+
+    return {name: array if name == _USERS else like(array) for name, array in shared.items()}
 
 
 def _timed(work: Work) -> Cost:
