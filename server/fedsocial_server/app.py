@@ -23,6 +23,7 @@ from fedsocial_server.attendance import Attendance
 from fedsocial_server.checkpoints import Checkpoints, Progress
 from fedsocial_server.delivery import Delivery
 from fedsocial_server.groups import Groups
+from fedsocial_server.migration import take_over
 from fedsocial_server.releases import Releases
 from fedsocial_server.status import Status
 from fedsocial_server.steps import Steps
@@ -52,11 +53,9 @@ class Federation:
         self.allowance = Allowance.of(self.task.settings)
         self._checkpoints = self.folder and Checkpoints(self.folder.path)
         resumed = self._checkpoints and self._checkpoints.latest()
-        self.progress = resumed or Progress(self.start)
         finished = storage.read_arrays(self.folder.shared)[0] if self.folder and self.folder.shared.exists() else {}
-        kept = self.task.migrate(self.progress.shared | finished) if resumed or finished else self.start
-        self.progress.shared = self.task.initial() | kept
-        self.progress.price_format_1(self.task, self.allowance.budget)
+        self.progress = resumed or Progress({} if finished else self.task.initial() | self.start)
+        self._trained = bool(resumed or finished) and take_over(self.task, self.progress, finished)
         if not storage.all_finite(self.progress.shared):
             raise NotFiniteError(
                 "The parameters to start from hold NaN, from a spoilt run. Start a new run without them."
@@ -68,14 +67,15 @@ class Federation:
         strategy.attendance.on_wait = status.write
         status.write()
         try:
-            if not (self.folder and self.folder.shared.exists()):
+            if not self._trained:
                 self._train(grid, strategy, status)
         except TooFewClientsError:
             raise self._too_few(strategy) from None
         finally:
             status.write(now=True)
-        self._save()
-        final = self.task.final(progress.shared)
+        if not self._trained:
+            self._save()
+        final, self._trained = self.task.final(progress.shared), True
         if self.folder and not self.folder.shared.exists():
             storage.write_arrays(self.folder.shared, final, {})
         Delivery(strategy, progress, final).final(self.pacing.linger, self._save)

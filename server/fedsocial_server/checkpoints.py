@@ -13,8 +13,6 @@ from numpy.typing import NDArray
 from fedsocial_common.errors import FedsocialError
 from fedsocial_common.store import storage
 from fedsocial_common.store.storage import Arrays
-from fedsocial_common.tasks.base import Task
-from fedsocial_common.tasks.plan import RESERVE
 from fedsocial_common.tasks.state import TrainingState
 from fedsocial_server.journal import Journal
 
@@ -49,15 +47,6 @@ class Progress(TrainingState):
     history: list[dict[str, Any]] = field(default_factory=list)
     delivered: list[str] = field(default_factory=list)  # who has the final model
     saves: int = 0
-
-    def price_format_1(self, task: Task, budget: float) -> None:
-        """Format 1 kept no cost for a purpose, so its finished steps are taken to have cost what the plan says."""
-        if self.journal.spent and not any(tally.rho for tally in self.tallies.values()):
-            for stage in task.plan(self.shared):
-                if tally := self.tallies.get(stage.purpose):
-                    made = min(self.done.get(stage.purpose, 0) / stage.releases, 1)
-                    tally.rho = budget * (1 - RESERVE) * stage.share * made
-                    tally.clients = dict.fromkeys(tally.clients, (1, tally.rho))
 
 
 class Checkpoints:

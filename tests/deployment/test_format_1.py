@@ -15,6 +15,7 @@ from fedsocial.runtimes.server_process import open_federation
 from fedsocial.simulation.federation import respond_or_raise
 from fedsocial.simulation.local_grid import LocalGrid
 from fedsocial_client.federation.app import client_app
+from fedsocial_client.federation.finalise import finalise
 from fedsocial_client.privacy.ledger import Ledger, LostLedgerError
 from fedsocial_common.data.ids import as_names
 from fedsocial_common.errors import InputError
@@ -99,6 +100,56 @@ def test_a_run_that_was_cut_short_is_finished_and_costs_no_more_than_it_would_ha
     federation, site = serve("server")  # the ledgers have been charged for the third round, whose sum was lost
     assert (federation.summary()["rounds"], len(site.left_out)) == (3, 0)
     assert Ledger.open(KIT).spent == pytest.approx(budget_of(Training(runs=2)))
+
+
+def as_a_ranking_run(rounds, spent):
+    """The stored server's folder with the stored simulation's ranking, cut short. The kits have spent nothing on it."""
+    shared = storage.by_folder(storage.read_arrays(Path("ranking/shared.safetensors"))[0])[""]
+    description, ranked = (json.loads(Path(name, "run.json").read_text()) for name in ("server", "ranking"))
+    ranked["charter"]["settings"]["privacy"] = "private"
+    Path("server/run.json").write_text(json.dumps(description | {"charter": ranked["charter"]}))
+    Path("catalogue.txt").write_text("\n".join(ranked["charter"]["catalogue"]))
+    for file in Path("server").glob("checkpoint-*"):
+        fields = {name: value for name, value in storage.read_arrays(file)[1].items() if name != "crc"}
+        fields |= {"done": {"counts": 1, "gradients": rounds}, "spent": spent, "delivered": []}
+        fields["groups"] = dict.fromkeys(fields["done"], fields["groups"]["counts"])
+        storage.write_arrays(file, shared, fields | {"crc": _checksum(shared, fields)})
+    for name in "shared.safetensors", "summary.json":
+        Path("server", name).unlink()
+    for kit in Path("kits").glob("client-*"):
+        (kit / "ledger.json").unlink()
+    settings = {name: value for name, value in ranked["charter"]["settings"].items() if name != "min_rows"}
+    return shared, settings | {"catalogue": "catalogue.txt"}
+
+
+@pytest.mark.parametrize(("rounds", "share"), [(1, 0.45), (2, 0.7)])
+def test_a_ranking_run_that_was_cut_short_begins_again_or_ends_with_the_vectors_that_it_has(rounds, share):
+    budget = budget_of(Training())
+    stored, settings = as_a_ranking_run(rounds, share * budget)
+    federation, site = serve("server", **settings)
+    summary, kept = federation.summary(), federation.task.migrate(stored)["vectors"]
+    assert "lost" not in summary["privacy"]["plan"] and finalise(site)["rounds"] == summary["rounds"]
+    if share < 0.5:
+        assert (summary["rounds"], summary["privacy"]["rho"]) == (3, pytest.approx(budget))
+        assert site.outcome.shared["core"].any() and site.outcome.shared["vectors"].any()
+    else:
+        assert (summary["rounds"], summary["shortened"], Ledger.open(KIT).spent) == (rounds, True, 0)
+        assert np.array_equal(site.outcome.shared["vectors"], kept)
+
+
+@pytest.mark.parametrize("out", ["client-1", "ranking"])
+def test_a_client_that_had_the_final_parameters_and_no_model_yet_makes_one(out):
+    if out == "ranking":  # a simulation's folder, which differs from a client's in its role
+        description = json.loads(Path("ranking/run.json").read_text())
+        description["inputs"] = json.loads(Path("client-1/run.json").read_text())["inputs"]
+        Path("ranking/run.json").write_text(json.dumps(description))
+        arrays, fields = storage.read_arrays(file := Path("ranking/shared.safetensors"))
+        storage.write_arrays(file, arrays, fields | {"delivered": True, "rounds": 3})
+    for name in "models.safetensors", "summary.json":
+        Path(out, name).unlink()
+    run = fedsocial.client(DATA, kit=KIT, out=out, friends="sites/client-1/friends.csv")
+    assert run.summary["rounds"] == 3 and run.summary["served"] != "spoilt"
+    assert len(run.recommend(k=1)) == 12
 
 
 def test_its_charges_count_against_everyone_until_the_run_folder_says_who_was_there(capsys):

@@ -36,13 +36,15 @@ def leave(folder, task, **changes):
 @pytest.mark.parametrize("kind", ["rating", "ranking"])
 def test_items_keep_what_they_had_by_id_when_the_catalogue_and_the_short_list_change(tmp_path, kind):
     old, new = task_of("bdf", task=kind), task_of("abf", task=kind)  # as long as `moments`, which isn't by item
-    vectors, weights = np.float32([[2], [4], [6]]).repeat(old.columns, axis=1), old.initial()["weights"] + 1
-    leave(tmp_path, old, listed=np.ones(3, bool), vectors=vectors, weights=weights, count=np.float32([2, 4, 6]))
+    columns = old.initial()["vectors"].shape[1]
+    vectors, weights = np.float32([[2], [4], [6]]).repeat(columns, axis=1), old.initial()["weights"] + 1
+    tables = {"listed": np.ones(3, bool), "vectors": vectors, "fit_vectors": vectors}
+    leave(tmp_path, old, weights=weights, count=np.float32([2, 4, 6]), **tables)
     start = start_from(tmp_path, new)
     assert start["count"].tolist() == [0, 2, 6]
     assert np.array_equal(start["weights"], weights)
     assert np.array_equal(start.get("moments"), old.initial().get("moments"))
-    drawn = {"listed": np.array([True, False, True]), "vectors": np.full((2, new.columns), 9, np.float32)}
+    drawn = {"listed": np.array([True, False, True]), "vectors": np.full((2, columns), 9, np.float32)}
     assert keep_vectors(start, drawn)["vectors"][:, 0].tolist() == [9, 6]
 
 

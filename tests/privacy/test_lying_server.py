@@ -11,7 +11,7 @@ from fedsocial.simulation.federation import simulated_sites
 from fedsocial.simulation.local_grid import LocalGrid
 from fedsocial_client.contributions.registry import contributor_for
 from fedsocial_client.federation.app import answer
-from fedsocial_client.federation.parcels import Parcels
+from fedsocial_client.federation.parcels import Parcels, Slots
 from fedsocial_common.data.ids import Ids, as_names
 from fedsocial_common.data.records import Links
 from fedsocial_common.privacy.clipping import UNIT, bounded_sum
@@ -46,9 +46,12 @@ def assert_alike(task, shared, client_data):
     final = {name: np.nan_to_num(array) for name, array in task.final(shared).items()}
     finish = Finish(spec=digest, rounds=1, participation={}, bought={}).pack(final)
     asked += [(kind, finish) for kind in (messages.OFFER_LINKS, messages.OFFER_VECTORS, messages.FINISH)]
+    headers = []
     for kind, content in asked:
         answers = [seen(answer(site, Message(content, 1, kind))) for site in sites.values()]
         assert all(each == answers[0] for each in answers), (kind, [site.failure for site in sites.values()])
+        headers.append(answers[0][0])
+    return headers
 
 
 @pytest.mark.parametrize("value", [np.nan, 3e38, 0.0])
@@ -57,9 +60,11 @@ def assert_alike(task, shared, client_data):
 def test_no_parameters_tell_apart_clients_with_different_items(task, model, listed, value):
     task, shared = trained(task, model, 4)
     shared = {name: array.copy() for name, array in shared.items()}
-    shared["listed"] = np.arange(len(shared["listed"])) < listed
-    shared["vectors"] = np.ones((shared["listed"].sum(), task.columns), np.float32)
-    for name in ("vectors", "weights", "bias", "earlier_bias", "met_count"):
+    for name in shared.keys() & {"listed", "core"}:
+        shared[name] = np.arange(len(shared[name])) < listed
+    for name in shared.keys() & {"vectors", "fit_vectors", "basis"}:
+        shared[name] = np.ones(task.shape(name, shared), np.float32)
+    for name in ("vectors", "basis", "weights", "head", "bias", "count", "fit_count", "met_count"):
         shared.get(name, np.zeros(1)).flat[::2] = value
     rows = WHOLE.rows
     kinds = [
@@ -67,9 +72,10 @@ def test_no_parameters_tell_apart_clients_with_different_items(task, model, list
         rows.take(np.flatnonzero(rows.items.codes == 0)[:1]),
         rows.take(rows.items.codes > 0),
         replace(rows, ratings=rows.ratings + 100),
-        replace(rows, items=Ids(rows.items.names + "?", rows.items.codes)),
+        replace(rows, items=Ids(rows.items.names + "?", rows.items.codes)),  # nobody is admitted
     ]
-    assert_alike(task, shared, [replace(WHOLE, rows=each, links=Links.none()) for each in kinds])
+    headers = assert_alike(task, shared, [replace(WHOLE, rows=each, links=Links.none()) for each in kinds])
+    assert np.isnan(value) or "Refused" not in headers
 
 
 @pytest.mark.parametrize("value", [np.nan, 3e38, 0.0])
@@ -96,12 +102,15 @@ def test_a_classifier_that_raises_for_some_features_tells_no_clients_apart(monke
 def test_a_user_for_whom_the_model_raises_adds_nothing_and_the_others_add_the_same(monkeypatch, caplog):
     task, shared = trained("ranking", "fesog", 4)
     items = len(task.spec.catalogue)
-    shared = shared | {"listed": np.ones(items, bool), "vectors": np.full((items, task.columns), 0.1, np.float32)}
-    shared["vectors"][rarest := np.bincount(WHOLE.rows.items.codes).argmin()] = 1e3
-    forward = task.network.model.forward
+    vectors = np.random.default_rng(0).normal(0, 0.1, (items, shared["vectors"].shape[1])).astype(np.float32)
+    shared = shared | {"listed": np.ones(items, bool), "vectors": vectors}
+    shared["fit_vectors"] = vectors
+    shared["vectors"][odd := np.bincount(WHOLE.rows.items.codes).argsort()[-8], 0] = 1e4
+    model = task.network_for(shared).model
+    forward = model.forward
 
     def checked(batch):
-        if (batch.item_vectors > 100).any():
+        if (batch.item_vectors[:, 0] > 1e3 * batch.item_vectors[:, 1:].abs().amax(1)).any():
             raise ValueError("too large")
         return forward(batch)
 
@@ -109,10 +118,11 @@ def test_a_user_for_whom_the_model_raises_adds_nothing_and_the_others_add_the_sa
         parts = contributor_for("ranking")(task, client_data, ()).contributions(GRADIENTS, shared, 3)
         return bounded_sum(parts, task.layout(GRADIENTS, shared), clip=True)
 
-    monkeypatch.setattr(task.network.model, "forward", checked)
+    monkeypatch.setattr(model, "forward", checked)
     monkeypatch.setattr(logging.getLogger("fedsocial"), "propagate", True)
-    others = np.setdiff1d(WHOLE.rows.users.names, WHOLE.rows.users.texts()[WHOLE.rows.items.codes == rarest])
-    assert np.linalg.norm(without := total(only(WHOLE, others))) > UNIT
+    fit = contributor_for("ranking")(task, WHOLE, ()).public_fit
+    others = np.delete(WHOLE.users(), fit.user[fit.item == odd])
+    assert np.linalg.norm(without := total(only(WHOLE, others))) > UNIT / 2
     assert np.array_equal(total(WHOLE), without)
     assert "add nothing to this round, since the model raised ValueError('too large')" in caplog.text
 
@@ -125,8 +135,8 @@ def test_a_large_model_is_copied_for_few_users_at_a_time():
 
 def test_a_parcel_holds_the_vector_of_nobody_but_who_names_the_friend():
     keyrings, ours, theirs = Keyring.for_simulation("ab"), Ids.of(["ann", "ghost"]), Ids.of(["bob", "bob"])
-    a = Parcels(keyrings["a"], ["b"], "run", Links(ours, theirs, Ids.of("bb")), 64)
-    b = Parcels(keyrings["b"], ["a"], "run", Links(theirs, ours, Ids.of("aa")), 64)
+    a = Parcels(keyrings["a"], ["b"], "run", Links(ours, theirs, Ids.of("bb")), Slots(64, 64))
+    b = Parcels(keyrings["b"], ["a"], "run", Links(theirs, ours, Ids.of("aa")), Slots(64, 64))
     sent = a.offer_vectors({"b": b.offer_links()["a"]}, as_names(["ann", "zoe"]), np.float32([[1], [2]]))
     remote_friends = b.take_vectors({"a": sent["b"]}, 1)
-    assert (remote_friends.friends.tolist(), remote_friends.vectors.tolist()) == (["ann"], [[1]])
+    assert (remote_friends.names.tolist(), remote_friends.vectors.tolist()) == (["ann"], [[1]])

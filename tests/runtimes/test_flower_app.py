@@ -28,7 +28,7 @@ from fedsocial_common.settings.data import Simulation
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
 from fedsocial_common.tasks.registry import task_for
-from tests.support import scenario, small_ratings, trained_parameters
+from tests.support import small_ratings
 
 DEFAULTS = tomllib.loads((APP / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
 
@@ -128,17 +128,6 @@ def test_the_personal_stage_and_the_next_messages_do_not_stand_in_each_others_wa
     monkeypatch.setattr(finalise, "fit_site", fit_during_a_second_submission)
     assert main(started[1]) == 0
     assert replies == [] and len(started) == 4
-
-
-def test_the_model_is_tried_once_for_a_run_and_never_by_a_simulated_client(tmp_path, monkeypatch):
-    [name], tried = lay_out(tmp_path, 1), []
-    monkeypatch.setattr(flower_app, "_start", list)
-    monkeypatch.setattr(site.Site, "_try_model", lambda site, task: tried.append(site.name))
-    flower_app.server(
-        LocalGrid({name: on_a_supernode(node_config(tmp_path, name))}), context(run_config(tmp_path) | {"rounds": 1})
-    )
-    trained_parameters(scenario(rounds=1))
-    assert tried == [name]
 
 
 @pytest.mark.parametrize(

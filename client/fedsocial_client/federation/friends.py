@@ -8,6 +8,7 @@ from flwr.app import RecordDict
 
 from fedsocial_client.contributions.base import Contributor
 from fedsocial_client.contributions.registry import contributor_for
+from fedsocial_client.data.made_up import made_up_data
 from fedsocial_client.federation.keeping import Final
 from fedsocial_client.federation.parcels import Parcels, slots_for
 from fedsocial_client.federation.site import Site
@@ -15,6 +16,7 @@ from fedsocial_client.privacy.refusals import RefusedError, reading
 from fedsocial_common.protocol import messages
 from fedsocial_common.protocol.messages import Refusal
 from fedsocial_common.store.storage import Arrays
+from fedsocial_common.tasks.base import Task
 
 
 def offer_links(site: Site, content: RecordDict) -> RecordDict:
@@ -34,7 +36,7 @@ def offer_vectors(site: Site, content: RecordDict) -> RecordDict:
 def take_vectors(site: Site, content: RecordDict) -> RecordDict:
     inbox, final = _inbox(content), _final(site)
     with _hold(site):
-        width = _everyone(site).friend_vectors(final.outcome.shared).shape[1]
+        width = _width(site.joined().task, final.outcome.shared)
         outcome = replace(final.outcome, remote_friends=parcels_of(site).take_vectors(inbox, width))
         site.keep(replace(final, outcome=outcome))
     return messages.Parcels().pack()
@@ -57,6 +59,12 @@ def _everyone(site: Site) -> Contributor[Any]:
     if not len(site.left_out):
         return admitted
     return contributor_for(admitted.task.settings.task)(admitted.task, site.client_data, site.others)
+
+
+def _width(task: Task, shared: Arrays) -> int:
+    """Of a friend's vector, which one made-up user shows."""
+    one = contributor_for(task.settings.task)(task, made_up_data(task.spec, [1]), ())
+    return int(one.friend_vectors(shared).shape[1])
 
 
 def _hold(site: Site) -> AbstractContextManager[None]:

@@ -4,13 +4,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from fedsocial_client.data.outcome import Outcome, read_outcomes, write_outcomes
+from fedsocial_client.inference.refitting import migrated
 from fedsocial_common.errors import FedsocialError
 from fedsocial_common.protocol.messages import Finish, Request
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
 from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.base import Task
+from fedsocial_common.tasks.items import FINAL
 from fedsocial_common.tasks.plan import GRADIENTS
 
 
@@ -46,13 +50,13 @@ class Keeper:
         for file in self._request_file, self._stage_file:
             file.unlink(missing_ok=True)
 
-    def final(self) -> Final | None:
+    def final(self, task: Task) -> Final | None:
         if not self.folder.shared.exists():
             return None
         outcomes, fields = read_outcomes(self.folder.shared)
-        outcome = outcomes[self.client]
-        if not storage.all_finite(outcome.shared):
+        if not storage.all_finite(outcomes[self.client].shared):
             raise FedsocialError(f"{self.folder.shared} holds NaN, from a spoilt run. Choose another --out.")
+        outcome = migrated(task, outcomes)[self.client]
         # Format 1 names neither this client's participation nor what its charges bought.
         known = {"spec": "", "participation": dict(outcome.participation), "bought": {}}
         finish = Finish(**known | {name: fields[name] for name in Finish.model_fields if name in fields})
@@ -67,18 +71,27 @@ class Keeper:
 
     def last_seen(self, task: Task) -> tuple[Finish, Arrays]:
         """Those of the last stage's end, with the ones that a later request has brought."""
-        finish, shared = (
-            Finish(spec=task.spec.digest, rounds=0, participation={}, bought={}),
-            task.final(task.initial()),
-        )
+        finish, shared = Finish(spec=task.spec.digest, rounds=0, participation={}, bought={}), task.initial()
         if self._stage_file.exists():
             shared, fields = storage.read_arrays(self._stage_file)
             finish = Finish(**fields)
         if self._request_file.exists():
             later, asked = storage.read_arrays(self._request_file)
-            with suppress(ValueError):  # they don't fit together if this client missed a stage's end
-                task.check(shared | later, None)
+            with suppress(ValueError):
+                shared = _overlaid(task, shared, later, asked["purpose"])
                 rounds = asked["round"] if asked["purpose"] == GRADIENTS else finish.rounds
                 participation = ({asked["purpose"]: 1.0} if asked["round"] else {}) | finish.participation
-                return finish.model_copy(update={"rounds": rounds, "participation": participation}), shared | later
+                finish = finish.model_copy(update={"rounds": rounds, "participation": participation})
         return finish, shared
+
+
+def _overlaid(task: Task, stage: Arrays, request: Arrays, purpose: str) -> Arrays:
+    """A client that has missed a stage's end has tables for another list or width. Raises ValueError if none fit."""
+    shared = stage | request
+    if "vectors" in request and purpose != FINAL:  # until then, they are the ones that have seen no held-out row
+        shared["fit_vectors"] = shared["vectors"]
+    for name in stage.keys() - request.keys():
+        if shared[name].shape != (shape := task.shape(name, shared)):
+            shared[name] = np.zeros(shape, shared[name].dtype)
+    task.check(shared, None)
+    return shared

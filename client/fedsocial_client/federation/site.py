@@ -14,9 +14,9 @@ from fedsocial_client.contributions.registry import contributor_for
 from fedsocial_client.contributions.trial import require_exact_sums
 from fedsocial_client.data.client_data import ClientData
 from fedsocial_client.data.outcome import Outcome
+from fedsocial_client.data.public_lists import Public
 from fedsocial_client.federation.admission import Admission, admit, without
-from fedsocial_client.federation.keeping import Final, Keeper
-from fedsocial_client.federation.matching import Public
+from fedsocial_client.federation.keeping import Final, Keeper, is_delivered
 from fedsocial_client.federation.others import Others
 from fedsocial_client.federation.reader import ParameterReader, read_spec
 from fedsocial_client.federation.timing import Timing
@@ -58,13 +58,14 @@ class Site:
         self.left_out: Names = as_names([])
         self.final: Final | None = None
         self.failure: Exception | None = None
+        self._tried: Task | None = None
         if self.folder and self.keeper:
             self.folder.check(self._inputs)
-            self.final = self.keeper.final()
             if self.folder.description.exists():
                 # With the final model here, the run's model is code that the operator has allowed before.
                 spec = self.folder.spec()
-                self.task = task_for(spec) if self.delivered else self._permitted(spec)
+                self.task = task_for(spec) if is_delivered(self.folder) else self._permitted(spec)
+                self.final = self.keeper.final(self.task)
 
     @property
     def outcome(self) -> Outcome | None:
@@ -102,6 +103,8 @@ class Site:
         with reading("request"):
             shared = self.reader.read(task, content, request.purpose, request.parameters)
         contributor, timing = self.joined(), self.timing_of(task)
+        if self.folder:
+            self._try_model(task)
 
         def contributions() -> Iterator[Terms]:  # not begun unless the guard has charged for them
             yield from contributor.contributions(request.purpose, shared, request.round)
@@ -166,8 +169,7 @@ class Site:
         if self.contributor is None:
             assert self.task is not None
             task, ledger = self.task, self.guard.ledger
-            first = task.spec.run not in ledger.runs
-            if first and self.folder:
+            if self.folder and task.spec.run not in ledger.runs:
                 self._try_model(task)
             with self._hold_as_for_joining(task):
                 admission = admit(task.spec, self.client_data, ledger, limit=self.guard.limit, as_is=self.as_is)
@@ -179,9 +181,10 @@ class Site:
         return self.contributor
 
     def _try_model(self, task: Task) -> None:
-        """The trial before joining. It runs for `--check`, and once for each run that a deployed client joins."""
-        if task.settings.private:
+        """Before joining, and before a later process's first release, since its hardware may be another."""
+        if task.settings.private and task is not self._tried:
             require_exact_sums(task)
+            self._tried = task
 
     def _permitted(self, spec: RunSpec) -> Task:
         """Nothing here depends on the users' rows. The model is built last, since that may import code."""
