@@ -30,7 +30,7 @@ def set_up(sites: Path) -> None:
             raise InputError(f"The server's roster has {', '.join(known)}, which doesn't match the volumes. {_AFRESH}")
         log.info("Keeping the data, kits and ledgers that are there.")
         return
-    if started := [name for name in clients if (sites / name / "run").exists()]:
+    if started := [name for name in clients if any((sites / name).glob("run*"))]:
         raise InputError(f"The server's kit is gone, and {started[0]} has begun a run with its own. {_AFRESH}")
 
     from fedsocial.runtimes.demo import write_demo_data  # takes seconds, which a second `up` can do without
