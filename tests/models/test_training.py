@@ -78,6 +78,7 @@ def test_without_noise_any_number_of_clients_reach_the_same_parameters(task):
             np.testing.assert_allclose(shared[name], one[name], atol=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "kind", "privacy"), [("rating", Rating, "secure"), ("ranking", Ranking, "private")])
 def test_joining_beats_going_alone_and_the_vectors_are_why(task, kind, privacy, monkeypatch):
     whole = for_task(social_ratings(users=3000, items=200, ratings_each=14), task)
@@ -104,6 +105,18 @@ def test_an_item_outside_the_catalogue_stays_on_the_client_and_is_recommended_th
     model = result.models["client-1"]
     assert len(result.outcomes["client-1"].shared["count"]) == len(catalogue)
     assert popular in model.top(np.arange(len(model.users)), 3)[0]
+
+
+@pytest.mark.parametrize("task", ["rating", "ranking"])
+@pytest.mark.parametrize("privacy", ["private", "secure"])
+def test_rows_outside_the_catalogue_reach_no_release(task, privacy):
+    whole = for_task(small_ratings(), task)
+    made = scenario(whole, task=task, privacy=privacy, rounds=1, clients=1)
+    made = replace(made, spec=replace(made.spec, catalogue=made.spec.catalogue[3:]))
+    inside = whole.rows.take(whole.rows.items.within(made.spec.catalogue) >= 0)
+    with_them, without = trained_parameters(made), trained_parameters(replace(made, whole=replace(whole, rows=inside)))
+    for name, array in with_them.items():
+        np.testing.assert_allclose(array, without[name], atol=1e-5, err_msg=name)
 
 
 def test_community_keeps_friends_together():

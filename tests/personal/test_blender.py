@@ -21,6 +21,7 @@ from fedsocial_client.inference.top_k import Best, TopKIndex
 from fedsocial_client.scorers.base import Prior
 from fedsocial_common.summary import in_words
 from fedsocial_common.tasks.registry import task_for
+from tests.harness.spoiler import summary_with_spoiler
 from tests.support import scenario
 
 RANDOM = np.random.default_rng(0)
@@ -107,6 +108,16 @@ def test_with_spoilt_sums_a_site_serves_its_own_model_and_says_so(task, damage):
     for figures in (fit.figures(), figures_of({"client-2": fit}, None)):
         assert figures["test"] == figures["alone"]
         assert "seem spoilt" in in_words(summary | figures)
+
+
+@TASKS
+def test_with_one_site_that_scales_its_uploads_joining_is_no_worse_even_for_that_site(task):
+    whole = social_ratings(users=450, items=150, ratings_each=14)
+    whole = whole if task == "rating" else replace(whole, rows=replace(whole.rows, ratings=None))
+    made = scenario(*read_test(0.2, whole, {}), task=task)
+    spoilt, clean = summary_with_spoiler(made, 1000), summary_with_spoiler(made, 1)
+    assert spoilt["clients"]["client-1"]["served"] == "spoilt" and spoilt["gain_interval"][1] > 0
+    assert "spoilt" not in {site["served"] for site in clean["clients"].values()}
 
 
 @pytest.mark.parametrize("seed", range(6))

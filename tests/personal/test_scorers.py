@@ -19,6 +19,7 @@ from fedsocial_client.scorers.context import Change
 from fedsocial_client.scorers.registry import SCORERS
 from fedsocial_common.data.ids import Ids
 from fedsocial_common.data.records import ItemFeatures
+from fedsocial_common.errors import FedsocialError
 from fedsocial_common.tasks.registry import task_for
 from tests.harness.planted_labels import communities
 from tests.support import scenario
@@ -88,6 +89,22 @@ def test_any_networks_shares_account_for_its_score(task, model):
     unlinked = type(people)(people.rows)  # further hops are left to the remainder
     size, gap = unexplained(scorer.embedding_all(unlinked), unlinked, user, item)
     assert size > 0 and gap < 0.02 * size
+
+
+@each_scorer
+def test_the_prior_is_a_gaussian_whatever_the_trust(task, kind):
+    for trust in (0, 0.5, 1):
+        prior = fitted(task, kind)[0].prior(site(task)[1], trust)
+        assert np.isfinite(prior.mean) and 0 < prior.deviation < np.inf
+
+
+def test_a_run_with_a_scorer_that_is_not_known_names_it(tmp_path, monkeypatch):
+    kind = SCORERS["ranking"][0]
+    model = site("ranking")[0].model({kind.name: fitted("ranking", kind)[0]}, {kind.name: 1.0})
+    write_models(tmp_path / "models", {"site": model})
+    monkeypatch.setitem(SCORERS, "ranking", [])
+    with pytest.raises(FedsocialError, match=kind.name):
+        read_models(tmp_path / "models")
 
 
 @each_scorer

@@ -112,7 +112,7 @@ class RatingContributor(ItemContributor[Rating]):
         return gain * said, USUAL_GAIN * weight / np.sqrt(rows.total(weight**2) + 1e-3)[rows.user]
 
     def _moments(self) -> Iterator[Terms]:
-        for rows in self.graph.rows.chunks():
+        for rows in self.public_rows.chunks():
             x = 2 * (rows.value - self.task.low) / (self.task.high - self.task.low) - 1
             sums = np.stack([rows.counts, rows.total(x), rows.total(2 * x**2 - 1)], axis=1)
             yield Contributions.only_dense(sums / rows.counts[:, None] / np.sqrt(3))

@@ -50,7 +50,10 @@ class SiteFit:
     def figures(self) -> dict[str, Any]:
         """The part of the client's summary that is about accuracy."""
         compared = comparison(self.joined.held_out, self.alone.held_out)
-        return {"measured_on": "this client's held-out rows", **compared, "served": self.served}
+        return {"measured_on": "this client's held-out rows", **compared, **self.serving()}
+
+    def serving(self) -> dict[str, Any]:
+        return {"served": self.served, "weights": self.joined.model.weights}
 
 
 def comparison(joined: Tally, alone: Tally) -> dict[str, Any]:
@@ -73,6 +76,9 @@ def fit_site(
 
 
 def fit_view(view: TaskView, contributor: Contributor[Any], *, sole: bool = False) -> SiteFit:
+    if view.is_magnified:
+        alone = fit_alone(view, contributor)
+        return SiteFit(alone, alone, "spoilt")
     federated = federated_training(view, contributor)
     return _blended(view, federated, None) if sole else _blended(view, own_training(view, contributor), federated)
 

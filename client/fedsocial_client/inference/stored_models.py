@@ -28,6 +28,7 @@ from fedsocial_client.scorers.item_table import ItemTable
 from fedsocial_client.scorers.registry import SCORERS
 from fedsocial_common.data.ids import Ids, as_names
 from fedsocial_common.data.records import Links
+from fedsocial_common.errors import FedsocialError
 from fedsocial_common.settings.training import Training
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
@@ -89,6 +90,7 @@ class _Writer:
         if isinstance(value, dict):
             return {name: self.encoded(each) for name, each in value.items()}
         if is_dataclass(value):
+            assert type(value) in self._names, f"to store a {type(value).__name__}, add it to _RECORDS"
             return [
                 self._names[type(value)],
                 {each.name: self.encoded(getattr(value, each.name)) for each in fields(value)},
@@ -143,4 +145,8 @@ class _Reader:
             return Training.model_validate(parts[0])
         if kind == "tuple":
             return tuple(map(self.decoded, parts))
+        if kind not in self._kinds:
+            raise FedsocialError(
+                f"This run has a scorer {kind!r}, which this fedsocial lacks. Use the one that made it."
+            )
         return self._kinds[kind](**self.decoded(parts[0]))

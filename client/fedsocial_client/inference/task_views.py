@@ -26,7 +26,8 @@ from fedsocial_common.tasks.items import ItemParameters, listed_items
 
 # With less, a site's own network can't beat its simpler scorers, and a simulation of many such sites would be slow.
 _FEWEST_USERS, _FEWEST_RATINGS = 8, 1500
-_USERS_AN_ITEM = 1.0  # a site with this many users for each item of the short list knows as much as noisy sums do
+_ALIKE = 0.05  # of the difference that chance makes between a site's counts and the federation's
+_USERS_AN_ITEM = 0.4  # a site with this many users for each item of the short list knows as much as noisy sums do
 
 
 class TaskView(ABC):
@@ -47,6 +48,11 @@ class TaskView(ABC):
     @property
     def trains_a_network(self) -> bool:
         return True
+
+    @property
+    def is_magnified(self) -> bool:
+        """Whether the sums are this site's own, many times over. Its held-out rows would then be no fair test."""
+        return False
 
     @abstractmethod
     def people(self, *, final: bool) -> People: ...
@@ -81,12 +87,24 @@ class ItemView(TaskView):
         others = max(1 - users / float(ItemParameters(shared).users[0]), 0.05)
         if not self.task.settings.private:
             return float(others**0.25)
-        return float(np.clip(1 / (1 + users / (_USERS_AN_ITEM * listed_items(shared) + 1)), 0.05, 0.95))
+        return float(np.clip(1 / (1 + (users / (_USERS_AN_ITEM * listed_items(shared) + 1)) ** 1.5), 0.05, 0.95))
 
     @property
     def trains_a_network(self) -> bool:
         rows = self.graph.fit
         return len(rows) >= _FEWEST_RATINGS if self.graph.rated else int(np.count_nonzero(rows.counts)) >= _FEWEST_USERS
+
+    @property
+    def is_magnified(self) -> bool:
+        """Honest counts differ from any multiple of a site's own by as much as its users differ from each other."""
+        rows = self.graph.public(self.graph.rows)
+        items, place = np.unique(rows.item, return_inverse=True)
+        own, users = np.bincount(place, rows.counts[rows.user] ** -0.5), max(np.count_nonzero(rows.counts), 1)
+        count = ItemParameters(self.outcome.shared).noisy_count
+        whole = self.task.derived("counts squared", [count], lambda: float(np.square(count, dtype=np.float64).sum()))
+        overlap, variance = float(count[items] @ own), users - own @ own / users
+        unexplained = own @ own - overlap**2 / (whole + 1e-9)
+        return bool(variance > _FEWEST_USERS and overlap > 2 * own @ own and unexplained < _ALIKE * variance)
 
     def people(self, *, final: bool) -> People:
         return People(self.graph.rows if final else self.graph.fit, self.friendships, self.remote.vectors)

@@ -60,6 +60,11 @@ class Scorer(ABC):
     def fit(cls, context: Any) -> Self | None:
         """From an `ItemContext`, or for classification a `LabelContext`. None if the site has nothing for it."""
 
+    @classmethod
+    def without_factors(cls, people: People) -> tuple[Singles, ItemTable]:
+        """`users` and `items` for a scorer that has only a `bonus`."""
+        return constant_users(people, 0), ItemTable(np.zeros((1, 0), np.float32))
+
     @abstractmethod
     def prior(self, context: Any, trust: float) -> Prior:
         """`trust` says how far the federation is expected to know better than the site, from 0 (alone) to 1."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsocial_client.data.rows import Floats, Friendships, Rows
-from fedsocial_client.scorers.belief_propagation import Biases, BiasPrior, Estimate, fit_biases, posterior
+from fedsocial_client.scorers.belief_propagation import Biases, BiasPrior, Estimate, posterior, propagate_beliefs
 
 ITEM_TRAITS = ("one", "bias", "popularity", "uncertainty", "federated part")
 BIAS, UNCERTAINTY = ITEM_TRAITS.index("bias"), ITEM_TRAITS.index("uncertainty")
@@ -48,7 +48,7 @@ def fit_baseline(rows: Rows, prior: BiasPrior, popularity: Floats, friendships: 
     """`rows.value` is in standard units."""
     # One more user, who has no rows, stands for strangers.
     rows = Rows(rows.users + 1, rows.user, rows.item, rows.value)
-    biases = fit_biases(rows, prior)
+    biases = propagate_beliefs(rows, prior)
     item = {
         "one": Estimate.known(np.ones(len(popularity)), rows.item),
         "bias": biases.item,

@@ -62,7 +62,7 @@ def posterior(
     )
 
 
-def fit_biases(rows: Rows, prior: BiasPrior) -> Biases:
+def propagate_beliefs(rows: Rows, prior: BiasPrior) -> Biases:
     """`rows.value` is in standard units."""
     items, offset, noise = len(prior.weighted_mean), 0.0, _START_NOISE
     user_variance, item_variance = _START_VARIANCE, _START_VARIANCE

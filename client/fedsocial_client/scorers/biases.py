@@ -69,6 +69,11 @@ class FederatedBiases(OwnBiases):
     name, federated = "federated biases", True
 
 
+def own_expectation(context: ItemContext) -> Expectation:
+    """From the site's rows alone, for a scorer of what the biases leave."""
+    return context.once(fit_biases, False).expectation
+
+
 def fit_biases(context: ItemContext, federated: bool) -> FittedBiases:
     from fedsocial_common.tasks.rating import RatingParameters, popularity
 

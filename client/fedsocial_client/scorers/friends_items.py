@@ -7,9 +7,8 @@ import numpy as np
 import scipy.sparse
 
 from fedsocial_client.data.rows import People
-from fedsocial_client.scorers.base import Prior, Scorer, Shares, constant_users
+from fedsocial_client.scorers.base import Prior, Scorer, Shares
 from fedsocial_client.scorers.context import ItemContext
-from fedsocial_client.scorers.item_table import ItemTable
 from fedsocial_common.data.ids import Positions
 
 _MORE_FRIENDS = 2.0  # one friend of one says less than ten of ten
@@ -24,7 +23,7 @@ class FriendsItems(Scorer):
 
     @classmethod
     def fit(cls, context: ItemContext) -> Self:
-        return cls(constant_users(context.people, 0), ItemTable(np.zeros((1, 0), np.float32)))
+        return cls(*cls.without_factors(context.people))
 
     def prior(self, context: ItemContext, trust: float) -> Prior:
         return Prior(0.6, 0.4)

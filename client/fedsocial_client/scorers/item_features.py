@@ -11,7 +11,7 @@ import scipy.sparse.linalg
 from fedsocial_client.data.rows import Floats, ModelItems, People, Rows, Singles
 from fedsocial_client.scorers.base import USUAL, Prior, Scorer, Shares, constant_users, with_stranger
 from fedsocial_client.scorers.baseline import BIAS, UNCERTAINTY
-from fedsocial_client.scorers.biases import Expectation, fit_biases
+from fedsocial_client.scorers.biases import Expectation, fit_biases, own_expectation
 from fedsocial_client.scorers.context import ItemContext
 from fedsocial_client.scorers.item_table import ItemTable
 from fedsocial_common.data.ids import Positions, positions
@@ -77,7 +77,7 @@ class FeatureTastes(Scorer):
         table, rows, model_items = found
         factors = context.task.derived("common features", [], lambda: table.weighted()[:, : table.common].toarray())
         items = replace(rows, own=factors[rows.own[:, 0]], catalogue=factors)  # type: ignore[index]
-        usual = context.once(fit_biases, False).expectation if context.task.settings.task == "rating" else None
+        usual = own_expectation(context) if context.task.settings.task == "rating" else None
         fitted, people = cls(np.zeros((0, 0), np.float32), items, table, rows, model_items, usual), context.people
         return replace(fitted, users=with_stranger(fitted.fold_in(people, np.arange(people.rows.users))))
 

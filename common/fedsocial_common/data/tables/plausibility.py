@@ -40,7 +40,7 @@ def require_ratings(table: Table, ratings: Floats, *, named: bool) -> None:
             ),
         )
         return
-    otherwise = f" If they are ratings, give {scale}." * (kind == "counts" and max(values[-1], -values[0]) < 1e9)
+    otherwise = f" If they are ratings, give {scale}." if kind == "counts" and np.abs(values).max() < 1e9 else ""
     raise InputError(
         f"{table.name}: the values of {table.heading('rating')} go from {values[0]:,.15g} to {values[-1]:,.15g}, and "
         f"look like {kind} rather than ratings. For plays, clicks or purchases give {fix}.{otherwise}"
