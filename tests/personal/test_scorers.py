@@ -16,6 +16,7 @@ from fedsocial_client.inference import personal_stage
 from fedsocial_client.inference.stored_models import read_models, write_models
 from fedsocial_client.inference.task_views import ItemView, LabelView
 from fedsocial_client.scorers.context import Change
+from fedsocial_client.scorers.ranking_network import FederatedRankingNetwork, OwnRankingNetwork
 from fedsocial_client.scorers.registry import SCORERS
 from fedsocial_common.data.ids import Ids
 from fedsocial_common.data.records import ItemFeatures
@@ -96,6 +97,18 @@ def test_the_prior_is_a_gaussian_whatever_the_trust(task, kind):
     for trust in (0, 0.5, 1):
         prior = fitted(task, kind)[0].prior(site(task)[1], trust)
         assert np.isfinite(prior.mean) and 0 < prior.deviation < np.inf
+
+
+@pytest.mark.parametrize("federated", [False, True])
+def test_whatever_biases_a_network_has_learnt_a_stranger_gets_what_is_popular(federated):
+    view, context = site("ranking")
+    trained = context.trained(federated=federated)
+    trained = replace(trained, shared=trained.shared | {"head": np.array([0] * 5 + [-3] * 3, np.float32)})
+    kind = FederatedRankingNetwork if federated else OwnRankingNetwork
+    scorer = kind.fit(replace(context, own=trained, federated=trained))
+    best = view.model({kind.name: scorer}, {kind.name: 1.0}).best(np.array([-1]), 5).items[0]
+    users = np.bincount(context.people.rows.item)
+    assert users[best].min() > np.quantile(users, 0.9)
 
 
 def test_a_run_with_a_scorer_that_is_not_known_names_it(tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class NetworkScorer(Scorer):
     """A user's factors start with their embedding: `mix[0]` times their own vector, plus `mix[1]` times the network's
-    output. Any further factors are 1."""
+    output. `factors_of` may add more."""
 
     folds_in_exactly = True
 
@@ -39,12 +39,15 @@ class NetworkScorer(Scorer):
         """With the values that the encoder expects."""
         return rows
 
+    def factors_of(self, embeddings: Singles) -> Singles:
+        return embeddings
+
     def fold_in(self, people: People, users: Positions) -> Singles:
         people = people if self.federated else people.local
         if len(users) < people.rows.users:
             people, users = people.around(users, self._network.hops)[0], np.arange(len(users))
         embeddings = self.encoder.embed(self._network, self.weights, self.mix, self._listed(people), users)
-        return np.hstack([embeddings, np.ones((len(users), self.items.width - self.encoder.length), np.float32)])
+        return self.factors_of(embeddings)
 
     def explain(self, people: People, user: int, item: int) -> Shares:
         from fedsocial_client.encoders.attribution import attribute
@@ -57,14 +60,14 @@ class NetworkScorer(Scorer):
         edges, friends = self.encoder.edges(listed.rows.of_users(np.array([0]))), self.encoder.friends_of(listed, 0)
         found = attribute(self._network, self.weights, self.mix, edges, friends, target[: self.encoder.length])
         return Shares(
-            float(target[self.encoder.length :].sum()),
+            float(target[self.encoder.length :] @ self.users[user, self.encoder.length :]),
             *(_spread(found.item_shares, attended, 0), _spread(found.friend_shares, seen, 0)),
             *(_spread(found.item_attention, attended, np.nan), _spread(found.friend_attention, seen, np.nan)),
         )
 
     def embedding_all(self, people: People) -> Self:
         """With the factors of all these users, and of one who has no rows."""
-        stranger = np.arange(self.items.width) >= self.encoder.length
+        stranger = self.factors_of(np.zeros((1, self.encoder.length), np.float32))
         return replace(self, users=np.vstack([self.fold_in(people, np.arange(people.rows.users)), stranger]))
 
     def _listed(self, people: People) -> People:

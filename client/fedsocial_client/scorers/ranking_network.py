@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from fedsocial_client.data.ranked_items import RankedItems, mix_of
+from fedsocial_client.data.ranked_items import START_SLOPE, RankedItems, mix_of
 from fedsocial_client.data.rows import Singles
 from fedsocial_client.scorers.base import HEAD_SCALE, POPULAR, Prior
 from fedsocial_client.scorers.context import Change, ItemContext
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fedsocial_client.encoders.ranking import RankingEncoder
 
 _DEVIATION = 0.15
+_FULL_TASTE = 0.5  # the length of an embedding. A shorter one is made up with popularity
 _NEW_ITEM_RIDGE = 2.0  # in users: a new item's vector is their mean, shrunk as if this many more had added nothing
 
 
@@ -45,6 +46,11 @@ class OwnRankingNetwork(NetworkScorer):
     def prior(self, context: ItemContext, trust: float) -> Prior:
         return Prior(HEAD_SCALE * (trust if self.federated else 1 - trust), _DEVIATION)
 
+    def factors_of(self, embeddings: Singles) -> Singles:
+        """The learned biases offset a taste of the usual length. Without one they'd favour obscure items."""
+        taste = np.minimum(np.linalg.norm(embeddings, axis=1, keepdims=True) / _FULL_TASTE, 1)
+        return np.hstack([embeddings, taste, 1 - taste], dtype=np.float32)
+
     def refit(self, context: ItemContext, change: Change) -> Self:
         items, places = (
             each.renumbered(change.earlier_items, context.catalogued) for each in (self.items, self.places)
@@ -53,9 +59,9 @@ class OwnRankingNetwork(NetworkScorer):
         if not self.federated and items.own is not None:
             # An item that is new to the site points the way that its users do.
             rows = context.people.rows.where(change.earlier_items[context.people.rows.item] < 0)
-            tastes = moved.users[:-1, :-1] / (np.linalg.norm(moved.users[:-1, :-1], axis=1, keepdims=True) + 1e-9)
-            weight = np.linalg.norm(self.items.own[:, :-1], axis=1).mean() / (np.bincount(rows.item) + _NEW_ITEM_RIDGE)  # type: ignore[index]
-            items.own[:, :-1] += rows.matrix(weight[rows.item], len(items.own)).T @ tastes
+            tastes = moved.users[:-1, :-2] / (np.linalg.norm(moved.users[:-1, :-2], axis=1, keepdims=True) + 1e-9)
+            weight = np.linalg.norm(self.items.own[:, :-2], axis=1).mean() / (np.bincount(rows.item) + _NEW_ITEM_RIDGE)  # type: ignore[index]
+            items.own[:, :-2] += rows.matrix(weight[rows.item], len(items.own)).T @ tastes
         return moved
 
     @cached_property
@@ -71,10 +77,11 @@ class FederatedRankingNetwork(OwnRankingNetwork):
 
 
 def _targets(ranked: RankedItems, head: Singles) -> Singles:
-    """[listed + 1, width + 1]. The last column is the bias, which is moved so that it is 0 for the rarest items, as
-    it is for those that have no vector. Popularity itself is another scorer."""
-    targets, biases = np.zeros((len(ranked.vectors) + 1, ranked.vectors.shape[1] + 1), np.float32), ranked.biases(head)
-    targets[:-1, :-1] = ranked.vectors * ranked.gains(head)[:, None]
-    if len(biases):
-        targets[:-1, -1] = biases - biases[ranked.log_count <= np.quantile(ranked.log_count, 0.1)].mean()
+    """[listed + 1, width + 2]. The last two columns are the bias and the popularity, moved so that they are 0 for the
+    rarest items, as they are for those that have no vector."""
+    targets = np.zeros((len(ranked.vectors) + 1, ranked.vectors.shape[1] + 2), np.float32)
+    targets[:-1, :-2] = ranked.vectors * ranked.gains(head)[:, None]
+    if len(ranked.vectors):
+        both = np.column_stack([ranked.biases(head), START_SLOPE * ranked.log_count])
+        targets[:-1, -2:] = both - both[ranked.log_count <= np.quantile(ranked.log_count, 0.1)].mean(axis=0)
     return targets
