@@ -2,7 +2,7 @@
 
 python -m benchmarks.timing SPLIT [--task ranking] [--trials 2000]
 
-The server lists one item for a real client process, at random one that a single user has or one that nobody has, and
+The server lists two items for a real client process, at random two that a single user has or two that nobody has, and
 tells which from the time of the answer. Each figure stands beside that of a client whose holding is switched off.
 """
 
@@ -29,6 +29,7 @@ from fedsocial_common.protocol import messages
 from fedsocial_common.protocol.flower import node_id
 from fedsocial_common.protocol.messages import Refund, Request, Upload, Void, Voided
 from fedsocial_common.tasks.plan import GRADIENTS, Allowance
+from fedsocial_common.tasks.ranking import GRAM, VECTORS
 from fedsocial_common.tasks.registry import task_for
 from fedsocial_server.grid import GrpcGrid
 from tests.harness.lab import Lab, until
@@ -51,14 +52,27 @@ def client_words(lab, name):
     return ["client", *files, "--server", lab.dial, "--kit", lab.kit(name).folder, "--out", lab.sites / name / "run"]
 
 
-def auc(lab, given, trials, *, held, voided, owners):
-    """`owners` picks the item by how many of the victim's users have it. Gives the AUC, and the median seconds."""
+def of_one_user(contributor, counts):
+    """Ranking's gradient needs a row to learn from and one that is held out."""
+    fit, held = (contributor.graph.public(rows) for rows in (contributor.graph.fit, contributor.graph.held))
+    fit, held = (rows.where(counts[rows.item] == 1) for rows in (fit, held))
+    user = np.intersect1d(fit.user, held.user)[0]
+    return [rows.item[rows.user == user][0] for rows in (fit, held)]
+
+
+def most_common(contributor, counts):
+    return np.argsort(counts)[-2:]
+
+
+def auc(lab, given, trials, *, held, voided, chosen, purpose):
+    """`chosen` picks the items that the victim's users have. Gives the AUC, and the median seconds."""
     task = task_for(inputs.draw_up(given | {"rounds": 1}))
     own = ClientData.read(lab.data / VICTIM / "ratings.csv", task=task.settings.task)
-    trained = federate(task, simulated_sites(task, {VICTIM: own})).progress.shared
+    trained = federate(task, sites := simulated_sites(task, {VICTIM: own})).progress.shared
     counts = np.bincount(own.rows.items.within(task.spec.catalogue), minlength=len(task.spec.catalogue))
     allowance, fingerprint = Allowance.of(task.settings), lab.kit(VICTIM).roster.fingerprint
-    records = [_listing(task, trained, item) for item in (np.flatnonzero(counts == 0)[0], owners(counts))]
+    lists = np.flatnonzero(counts == 0)[:2], chosen(sites[VICTIM].joined(), counts)
+    records = [_listing(task, trained, items, purpose) for items in lists]
     draws, seconds = random.Random(0), ([], [])
     with GrpcGrid(lab.kit("server"), lab.listen) as grid, ExitStack() as stack:
 
@@ -75,7 +89,7 @@ def auc(lab, given, trials, *, held, voided, owners):
                 run=task.spec.run,
                 spec=task.spec.digest,
                 attempt=attempt,
-                purpose=GRADIENTS,
+                purpose=purpose,
                 round=0,
                 parameters=messages.fingerprint(record),
                 size=size,
@@ -96,11 +110,11 @@ def auc(lab, given, trials, *, held, voided, owners):
     return max(share, 1 - share), *map(np.median, seconds)
 
 
-def _listing(task, trained, item):
-    """The gradient's inputs with this item alone on the short list."""
-    shared = trained | {"listed": np.arange(len(task.spec.catalogue)) == item}
-    told = {name: np.resize(shared[name], task.shape(name, shared)) for name in task.inputs(GRADIENTS)}
-    return messages.record_of(told), task.layout(GRADIENTS, told).size
+def _listing(task, trained, items, purpose):
+    """A release's inputs with these items alone on the short list, and in the core."""
+    shared = trained | dict.fromkeys(["listed", "core"], np.isin(np.arange(len(task.spec.catalogue)), items))
+    told = {name: np.resize(shared[name], task.shape(name, shared)) for name in task.inputs(purpose)}
+    return messages.record_of(told), task.layout(purpose, told).size
 
 
 def default_run(lab, given, *, held):
@@ -129,12 +143,16 @@ def main():
             return function(lab, given, *more, **options)
 
     probes = {
-        "one user's item, releases of the smallest ρ": (False, lambda counts: np.flatnonzero(counts == 1)[0]),
-        "one user's item, voided attempts": (True, lambda counts: np.flatnonzero(counts == 1)[0]),
-        "the most common item, voided attempts": (True, np.argmax),
+        "one user's items, gradients of the smallest ρ": (False, of_one_user, GRADIENTS),
+        "one user's items, voided gradients": (True, of_one_user, GRADIENTS),
+        "the most common items, voided gradients": (True, most_common, GRADIENTS),
     }
-    for (name, (voided, owners)), held in itertools.product(probes.items() if arguments.trials else (), (True, False)):
-        found, without, having = measured(auc, arguments.trials, held=held, voided=voided, owners=owners)
+    if arguments.task == "ranking":
+        probes["the most common items, voided Gram matrices"] = True, most_common, GRAM
+        probes["the most common items, voided projections"] = True, most_common, VECTORS
+    for (name, probe), held in itertools.product(probes.items() if arguments.trials else (), (True, False)):
+        options = dict(zip(["voided", "chosen", "purpose"], probe, strict=True))
+        found, without, having = measured(auc, arguments.trials, held=held, **options)
         times = f"{1e3 * having:.1f} ms against {1e3 * without:.1f} ms"
         print(f"{name}, {'held' if held else 'not held'}: AUC {found:.3f}; {times}", flush=True)
         met &= found <= MOST_AUC or not held

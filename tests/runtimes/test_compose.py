@@ -61,9 +61,9 @@ class Stack:
         return self.container(service).logs().decode()
 
     def wait_until(self, service, ready):
-        deadline = time.monotonic() + 180
+        deadline = time.monotonic() + 600
         while not ready(container := self.container(service)):
-            assert container.status == "running" and time.monotonic() < deadline, self.log(service)
+            assert container.status != "exited" and time.monotonic() < deadline, self.log(service)
             time.sleep(0.5)
         return container
 
@@ -117,6 +117,26 @@ def test_twenty_clients_from_one_command(stack, tmp_path):
     assert re.search(r"Round (\d+) of \1, with 20 clients", stack.log("server"))
     for number in range(1, 21):
         assert stack.container(f"client-{number}").attrs["State"]["ExitCode"] == 0, stack.log(f"client-{number}")
+
+
+def test_the_service_trains_again_swaps_the_model_survives_a_kill_and_goes_back(stack, monkeypatch):
+    def links():
+        return stack.compose("exec", "-T", "client-1", "sh", "-c", "readlink runs/current* || true").split()
+
+    monkeypatch.setenv("FEDSOCIAL_EVERY", "minute")
+    stack.files_too = ["--file", ROOT / "docker-compose.service.yml"]
+    stack.compose("up", "--detach")
+    first = links()[-1]
+    the_page_answers(stack)
+    for name in "server", "client-1":
+        stack.container(name).exec_run(["sh", "-c", "kill -9 $(cat /proc/1/task/1/children)"])
+        stack.wait_until(name, lambda container: container.attrs["RestartCount"] and container.status == "running")
+    stack.wait_until("client-1", lambda container: links()[0] != first)
+    stack.compose("stop", "--timeout", "1", "server", "client-1")
+    back = "python -m fedsocial.schedule runs back 2>/dev/null && readlink runs/current runs/current.previous"
+    older, newer = stack.compose("exec", "-T", "serve", "sh", "-c", back).split()
+    assert first <= older < newer
+    the_page_answers(stack)
 
 
 @pytest.mark.parametrize("role", ["server", "client"])
@@ -177,6 +197,10 @@ for headers in ({}, {"Authorization": "Bearer " + sys.argv[2]}):
 
 def the_page_is_served(stack):
     stack.compose("--profile", "serve", "up", "--detach")
+    the_page_answers(stack)
+
+
+def the_page_answers(stack):
     page = stack.wait_until("serve", lambda container: b"http://" in container.logs())
     [published] = page.ports["8000/tcp"]
     assert published["HostIp"] == "127.0.0.1"
