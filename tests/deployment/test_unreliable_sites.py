@@ -92,7 +92,7 @@ def restarted_at(folder, moment, monkeypatch):
     return False
 
 
-@pytest.mark.parametrize("step", [13, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("step", [31, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_server_that_dies_at_any_moment_loses_no_budget(tmp_path, monkeypatch, step):
     for moment in itertools.count(0, step):
         if not restarted_at(tmp_path / str(moment), moment, monkeypatch):

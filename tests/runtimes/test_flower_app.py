@@ -52,6 +52,19 @@ def own_logging(monkeypatch):
     monkeypatch.setattr(sys, "tracebacklimit", 1000, raising=False)
 
 
+@pytest.fixture(autouse=True)
+def files_read_once(monkeypatch):
+    """Each message reads the client's files again, which would be most of these tests' time."""
+    read, tables = inputs.read_client_data, {}
+
+    def once(data, given, task):
+        if (key := repr((data, given, task))) not in tables:
+            tables[key] = read(data, given, task=task)
+        return tables[key]
+
+    monkeypatch.setattr(inputs, "read_client_data", once)
+
+
 def lay_out(folder, count):
     names = [f"client-{number + 1}" for number in range(count)]
     write_split(small_ratings(), Simulation(clients=count), 0, folder / "data")

@@ -122,10 +122,10 @@ def test_a_wrong_address_is_refused_before_ray_starts(monkeypatch, address):
             list(on_ray.map_on_ray(str, [1], address.format(port=deaf.getsockname()[1])))
 
 
-@pytest.mark.parametrize("words", [["simulate"], ["sweep", "--vary", "epsilon=1,2"]])
-def test_without_the_extra_the_flag_says_what_to_install(tmp_path, data, words):
-    without = "import sys; sys.modules['ray'] = None; from fedsocial.cli import main; sys.exit(main())"
-    words = [*words, *data, "--out", tmp_path / "run", "--ray"]
-    done = subprocess.run([sys.executable, "-c", without, *map(str, words)], capture_output=True, text=True)
-    assert done.returncode == 2 and 'pip install ".[ray]"' in done.stderr and "Traceback" not in done.stderr
+def test_without_the_extra_the_flag_says_what_to_install(tmp_path, data):
+    rest = [*map(str, data), "--out", str(tmp_path / "run"), "--ray"]
+    commands = [["simulate", *rest], ["sweep", "--vary", "epsilon=1,2", *rest]]
+    code = f"import sys; sys.modules['ray'] = None; from fedsocial.cli import main; print(*map(main, {commands}))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "2 2\n" and done.stderr.count('pip install ".[ray]"') == 2 and "Traceback" not in done.stderr
     assert not (tmp_path / "run").exists()
