@@ -78,17 +78,18 @@ def take_part(names, folder, address, cut):
         return list(threads.map(one, names)), time.process_time()
 
 
-def most_memory(party):
-    """Of the process, up to its end."""
-    seen = [0]
+def usage(party):
+    """The process's most memory and its processor time, up to its end."""
+    seen, process = [0, 0], Path(f"/proc/{party.process.pid}")
 
     def ended():
         with suppress(OSError, TypeError):
-            seen[0] = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{party.process.pid}/status").read_text())[1])
+            seen[0] = 1024 * int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1])
+            seen[1] = sum(map(int, (process / "stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
         return party.status is not None
 
     until(ended, 4 * MOST_SECONDS, pause=0.2)
-    return seen[0]
+    return seen
 
 
 def measure(folder, whole, options, clients, cut):
@@ -98,14 +99,14 @@ def measure(folder, whole, options, clients, cut):
         with ProcessPoolExecutor(count, multiprocessing.get_context("forkserver")) as processes:
             work = partial(take_part, folder=folder, address=lab.dial, cut=cut)
             shares = processes.map(work, [lab.names[first::count] for first in range(count)])
-            memory, trained = most_memory(server), time.monotonic() - began
+            (memory, serving), trained = usage(server), time.monotonic() - began
             assert server.status == 0, server.said[-3000:]
             shares, computing = zip(*shares, strict=True)
             spent = [privacy for share in shares for privacy in share]
         seconds, summary = time.monotonic() - began, lab.summary("server")
     turnout = [point["clients"] for point in summary["history"]]
     print(f"{len(spent):,} clients finished in {seconds:.0f} s, of which the server ran for {trained:.0f} s.")
-    print(f"The clients took {sum(computing):.0f} s of processor time together.")
+    print(f"The clients took {sum(computing):.0f} s of processor time together, and the server {serving:.0f} s.")
     print(f"{summary['rounds']} rounds, with {min(turnout)} to {max(turnout)} clients; {summary['voids']} voids.")
     print(f"The server's memory: {memory / 1e9:.2f} GB. The most spent: ε = {max(p['epsilon'] for p in spent):.2f}.")
     return seconds <= MOST_SECONDS and memory <= MOST_BYTES and not summary["shortened"]

@@ -118,13 +118,13 @@ def _listing(task, trained, items, purpose):
 
 
 def default_run(lab, given, *, held):
-    """Seconds from the commands to the last summary."""
+    """Seconds from the commands to the last summary, and the clients' processor time."""
     options = [word for name in ("task", "catalogue") for word in (f"--{name}", given[name])]
     with ExitStack() as stack:
-        began, server = time.monotonic(), lab.server(*options)
+        began, used, server = time.monotonic(), sum(os.times()[2:4]), lab.server(*options)
         clients = [start(stack, client_words(lab, name), held=held) for name in lab.names]
         assert [client.wait() for client in clients] == [0] * len(clients) and server.wait() == 0
-        return time.monotonic() - began
+        return time.monotonic() - began, sum(os.times()[2:4]) - used
 
 
 def main():
@@ -157,9 +157,10 @@ def main():
         print(f"{name}, {'held' if held else 'not held'}: AUC {found:.3f}; {times}", flush=True)
         met &= found <= MOST_AUC or not held
     pairs = [[measured(default_run, held=held) for held in (True, False)] for _ in range(3)]
-    held, unheld = np.median(pairs, axis=0)
-    print(f"A default run of 3 clients: {held:.1f} s held, {unheld:.1f} s not held: {held / unheld:.2f} times as long")
-    return met and held <= MOST_SLOWDOWN * unheld
+    for clock, (held, unheld) in zip(("wall", "processor"), np.median(pairs, axis=0).T, strict=True):
+        print(f"A default run of 3 clients, {clock} time: {held:.1f} s held, {unheld:.1f} s not: {held / unheld:.2f}")
+        met &= held <= MOST_SLOWDOWN * unheld
+    return met
 
 
 if __name__ == "__main__":
