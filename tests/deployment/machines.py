@@ -98,7 +98,7 @@ def follow(folder):
         if "fedsocial server --kit" in block:
             server = terminals.pop()
             server.await_words("Listening")
-        elif "--out january" in block:
+        elif "fedsocial client" in block and "--out january" in block:
             terminals[0].await_words("Sent the gradients")
             subprocess.run(["ip", "link", "set", "to-north", "nomaster"], check=True)
             server.await_words("for north to fetch the model")

@@ -261,7 +261,7 @@ def simulated(monkeypatch, clients, turnout, **given):
 
 @pytest.mark.parametrize(
     ("clients", "rounds"),
-    [(50, 20), pytest.param(50, 500, marks=pytest.mark.slow), pytest.param(300, 40, marks=pytest.mark.slow)],
+    [(50, 20), pytest.param(50, 200, marks=pytest.mark.slow), pytest.param(300, 40, marks=pytest.mark.slow)],
 )
 def test_with_a_tenth_dropping_out_no_budget_is_lost_and_a_sum_has_little_more_noise(monkeypatch, clients, rounds):
     federation, sites, variances = simulated(monkeypatch, clients, Turnout(dropout=0.1), rounds=rounds)

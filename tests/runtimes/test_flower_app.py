@@ -27,6 +27,7 @@ from fedsocial_common.protocol.messages import Refusal, Refused
 from fedsocial_common.settings.data import Simulation
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
+from fedsocial_common.tasks import plan
 from fedsocial_common.tasks.registry import task_for
 from tests.support import small_ratings
 
@@ -37,9 +38,11 @@ NOISELESS = """
 import numpy
 from fedsocial import flower_app
 from fedsocial_common.privacy import release
+from fedsocial_common.tasks import plan
 
 release.discrete_gaussian = lambda deviation, size, source: numpy.zeros(size, numpy.int64)
-client = flower_app.client
+plan.LARGEST_RELEASE = 1  # there, each message takes seconds
+client, server = flower_app.client, flower_app.server
 """
 
 
@@ -173,13 +176,14 @@ def test_a_private_run_on_a_stock_superlink_gives_the_same_model_with_noise_off(
     bundle.mkdir()
     (bundle / "noiseless.py").write_text(NOISELESS)
     manifest = (APP / "pyproject.toml").read_text()
-    (bundle / "pyproject.toml").write_text(manifest.replace("fedsocial.flower_app:client", "noiseless:client"))
+    (bundle / "pyproject.toml").write_text(manifest.replace("fedsocial.flower_app:", "noiseless:"))
 
     with stock_runtime(tmp_path, names) as environment:
         submit = partial(subprocess.run, env=environment, capture_output=True, text=True, timeout=600)
         refused = submit(flwr_run(tmp_path, epsilom=1))
         assert refused.returncode and "'epsilom' is not present" in (tmp_path / "superlink.log").read_text()
-        done = submit(flwr_run(tmp_path, bundle, rounds=1, seed=0, epsilon=3.0, round_timeout=300))
+        shortest = {"task": "ranking", "without": "vectors", "rounds": 1}
+        done = submit(flwr_run(tmp_path, bundle, seed=0, epsilon=3.0, round_timeout=300, **shortest))
         assert "Privacy spent: ε = 2.9" in done.stdout, done.stdout + done.stderr
         deadline = time.monotonic() + 180
         while not all((tmp_path / name / "summary.json").exists() for name in names):
@@ -187,6 +191,7 @@ def test_a_private_run_on_a_stock_superlink_gives_the_same_model_with_noise_off(
             time.sleep(0.2)
 
     monkeypatch.setattr(noise, "discrete_gaussian", lambda deviation, size, source: np.zeros(size, np.int64))
+    monkeypatch.setattr(plan, "LARGEST_RELEASE", 1)
     assert_same_model_as_in_process(tmp_path, names)
     spent = storage.read_json(tmp_path / "server" / "summary.json")["privacy"]["rho"]
     for name in names:
