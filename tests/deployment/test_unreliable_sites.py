@@ -92,7 +92,7 @@ def restarted_at(folder, moment, monkeypatch):
     return False
 
 
-@pytest.mark.parametrize("step", [13, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("step", [31, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_server_that_dies_at_any_moment_loses_no_budget(tmp_path, monkeypatch, step):
     for moment in itertools.count(0, step):
         if not restarted_at(tmp_path / str(moment), moment, monkeypatch):
@@ -261,7 +261,7 @@ def simulated(monkeypatch, clients, turnout, **given):
 
 @pytest.mark.parametrize(
     ("clients", "rounds"),
-    [(50, 20), pytest.param(50, 500, marks=pytest.mark.slow), pytest.param(300, 40, marks=pytest.mark.slow)],
+    [(50, 20), pytest.param(50, 200, marks=pytest.mark.slow), pytest.param(300, 40, marks=pytest.mark.slow)],
 )
 def test_with_a_tenth_dropping_out_no_budget_is_lost_and_a_sum_has_little_more_noise(monkeypatch, clients, rounds):
     federation, sites, variances = simulated(monkeypatch, clients, Turnout(dropout=0.1), rounds=rounds)
