@@ -4,7 +4,7 @@ import html
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,19 +15,28 @@ from fedsocial.device import on_device
 from fedsocial.experiments.modes import simulate_into
 from fedsocial.runtimes.deployment import run_client
 from fedsocial.serving import updating
+from fedsocial.serving.evaluating import evaluate_run
+from fedsocial.serving.event_log import EventLog
 from fedsocial.serving.explaining import Explanations, as_table
+from fedsocial.serving.exporting import export
+from fedsocial.serving.filters import ItemFilter
 from fedsocial.serving.finished_run import FinishedRun
+from fedsocial.serving.forgetting import forget
+from fedsocial.serving.forgotten import Forgotten
+from fedsocial.serving.from_python import Id, ItemNames, Items, events_of, items_of, ratings_of, texts, titles_of
+from fedsocial.serving.lists import Page, Wish
+from fedsocial.serving.marks import marked, titled
+from fedsocial.serving.neighbours import Neighbours
 from fedsocial.simulation.scenario import Scenario
-from fedsocial_common.data.tables import Source, schemas
+from fedsocial_common.data.tables import Source
 from fedsocial_common.errors import InputError
 from fedsocial_common.settings.base import refuse_unknown
-from fedsocial_common.settings.data import DataFiles
+from fedsocial_common.settings.data import DataFiles, RowOptions
 from fedsocial_common.settings.groups import CLIENT_GROUPS, SIMULATION_GROUPS
 from fedsocial_common.settings.training import Hardware
 from fedsocial_common.summary import Summary, in_words
 
 Folder = str | PathLike[str]
-Id = str | int
 
 
 class Run:
@@ -47,45 +56,130 @@ class Run:
         """A row for each gradient round. Only exact sums reveal a loss, and only the server keeps a history."""
         return pd.DataFrame(self.summary.get("history", []))
 
-    def predict(self, questions: Source) -> pd.DataFrame:
-        """A prediction for each row's user and item, in the order asked; for classification, each user's labels."""
-        return pd.DataFrame(self._finished.predict(questions))
+    def predict(self, questions: Source, *, marks: bool | None = None) -> pd.DataFrame:
+        """A prediction for each row's user and item, in the order asked; for classification, each user's labels.
 
-    def recommend(self, users: Id | Iterable[Id] | None = None, k: int = 20) -> pd.DataFrame:
-        """The best k items that each user doesn't have. By default, for all users."""
-        return pd.DataFrame(self._finished.recommend(None if users is None else _texts(users), k))
+        The columns that mark a guess are there if any row is one, or always or never by `marks`.
+        """
+        return pd.DataFrame(self._now.predict(questions, marks=marks))
 
-    def explain(self, user: Id, item: Id | None = None) -> pd.DataFrame:
-        """The items and friends behind a score, whose shares add up to it. By default, of the first recommendation."""
-        return pd.DataFrame(as_table(self._explanations.of(str(user), None if item is None else str(item))))
+    def recommend(
+        self,
+        users: Id | Iterable[Id] | None = None,
+        k: int = 20,
+        *,
+        offset: int = 0,
+        only: Items | None = None,
+        exclude: Items = (),
+        feature: str | Iterable[str] = (),
+        diversity: float = 0,
+        item_names: ItemNames | None = None,
+        marks: bool | None = None,
+    ) -> pd.DataFrame:
+        """The best k items that each user doesn't have, after the first `offset`. By default, for all users."""
+        asked, wanted = None if users is None else texts(users), self._filter(only, exclude, feature)
+        table = self._now.recommend(asked, k, offset=offset, items=wanted, diversity=diversity, marks=marks)
+        return pd.DataFrame(titled(table, "item", titles_of(item_names)))
 
     def recommend_new(
         self,
         items: "Iterable[Id] | Mapping[Id, float] | pd.Series[float]" = (),
         friends: Iterable[Id] = (),
         k: int = 20,
+        *,
+        offset: int = 0,
+        only: Items | None = None,
+        exclude: Items = (),
+        feature: str | Iterable[str] = (),
+        diversity: float = 0,
+        item_names: ItemNames | None = None,
+        marks: bool | None = None,
     ) -> pd.DataFrame:
         """For someone whom the run doesn't know, from items that they like, or their ratings, and their friends."""
-        found = self._explanations.for_newcomer(_ratings(items), _texts(friends), k)
-        rows = [(each.item, rank, each.score) for rank, each in enumerate(found, 1)]
-        return pd.DataFrame(rows, columns=["item", "rank", "score"])
+        wish = Wish(Page(k, offset), self._filter(only, exclude, feature), diversity)
+        table = Explanations(self._now).newcomers_list(ratings_of(items), texts(friends), wish)
+        return pd.DataFrame(titled(marked(table, marks), "item", titles_of(item_names)))
 
-    def update(self, data: Source, *, replace: bool = False, confirm: bool = False, **options: Any) -> None:
-        """Take in more rows, or with `replace` these in place of the earlier ones. `options` are the data options."""
+    def similar(
+        self,
+        item: Id,
+        k: int = 20,
+        *,
+        offset: int = 0,
+        only: Items | None = None,
+        exclude: Items = (),
+        feature: str | Iterable[str] = (),
+        item_names: ItemNames | None = None,
+    ) -> pd.DataFrame:
+        """The items whose vectors are nearest to this one's."""
+        table = self._neighbours.similar(str(item), Page(k, offset), self._filter(only, exclude, feature))
+        return pd.DataFrame(titled(table, "similar", titles_of(item_names)))
+
+    def people(self, user: Id, k: int = 20, *, offset: int = 0) -> pd.DataFrame:
+        """Users whom this one may know, by shared friends and by taste."""
+        self._finished.waiting.catch_up()
+        return pd.DataFrame(self._neighbours.people(str(user), Page(k, offset)))
+
+    def explain(
+        self, user: Id, item: Id | None = None, *, all: bool = False, marks: bool | None = None
+    ) -> pd.DataFrame:
+        """The items and friends behind a score, whose shares add up to it. By default, of the first recommendation."""
+        found = Explanations(self._now).of(str(user), None if item is None else str(item), whole=all)
+        return pd.DataFrame(marked(as_table(found), marks))
+
+    def evaluate(self, rows: Source, k: int = 20, **options: Any) -> dict[str, Any]:
+        """The task's metrics on rows that the run hasn't seen, with those of `alone` and `popularity`."""
+        refuse_unknown({name: value for name, value in options.items() if name != "columns"}, RowOptions)
+        return evaluate_run(self._finished, rows, options, k)
+
+    def export(self, out: Folder) -> list[str]:
+        """Write users.parquet and items.parquet. Returns the scorers that dot products can't give in full."""
+        return export(self._now, Path(out))
+
+    def add_events(self, events: "Iterable[Mapping[str, Any]] | pd.DataFrame") -> None:
+        """Store users' new rows and links, as POST /events does. They count at once."""
+        self._finished.store_events(events_of(events))
+        self._finished.waiting.catch_up()
+
+    def update(
+        self, data: Source | None = None, *, replace: bool = False, confirm: bool = False, **options: Any
+    ) -> None:
+        """Take in the waiting events and more rows, or with `replace` these in place of the earlier ones."""
         refuse_unknown(options, DataFiles)
         updating.update(self.folder, data, options, replacing=replace, confirmed=confirm)
-        self._finished = FinishedRun(self.folder)
-        vars(self).pop("_explanations", None)
+        self._reopen()
+
+    def forget(self, users: Id | Iterable[Id]) -> Forgotten:
+        """Remove these users from the run, from the one kept to go back to, and from the events."""
+        forgotten = forget(self.folder, texts(users))
+        self._reopen()
+        return forgotten
 
     def save(self, folder: Folder) -> None:
         """Copy the run into a new folder, which the commands and `Run` can open."""
         if Path(folder).exists():
             raise InputError(f"{folder} exists, and isn't overwritten. Choose a new folder.")
-        shutil.copytree(self.folder, folder)
+        shutil.copytree(self._finished.folder.path, folder)
+        if (events := self._finished.waiting.log).path.parent != self.folder.absolute() and events.path.exists():
+            shutil.copy2(events.path, EventLog.of(Path(folder)).path)  # it lay beside a link
+
+    @property
+    def _now(self) -> FinishedRun:
+        """With any events that a server has stored since."""
+        self._finished.waiting.catch_up()
+        return self._finished
 
     @cached_property
-    def _explanations(self) -> Explanations:
-        return Explanations(self._finished)
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self._finished)
+
+    def _reopen(self) -> None:
+        self._finished = FinishedRun(self.folder)
+        vars(self).pop("_neighbours", None)
+
+    def _filter(self, only: Items | None, exclude: Items, feature: str | Iterable[str]) -> ItemFilter:
+        listed = partial(items_of, population=self._finished.population)
+        return ItemFilter(None if only is None else listed(only), listed(exclude), tuple(texts(feature)))
 
     def __repr__(self) -> str:
         return in_words(self.summary)
@@ -101,7 +195,7 @@ def simulate(data: Source, *, test: Source | float | None = None, out: Folder | 
         settings["start_from"] = settings["start_from"].folder
     scenario = Scenario.read(data, test, settings)
     temporary = tempfile.TemporaryDirectory(prefix="fedsocial-")
-    folder = Path(temporary.name if out is None else out)
+    folder = Path(temporary.name, "run") if out is None else Path(out)  # so that no other run lies beside it
     with on_device(settings):
         simulate_into(folder, scenario)
     run = Run(folder)
@@ -109,28 +203,20 @@ def simulate(data: Source, *, test: Source | float | None = None, out: Folder | 
     return run
 
 
-def client(data: Source, *, kit: Folder, out: Folder, server: str | None = None, **settings: Any) -> Run:
+def client(
+    data: Source,
+    *,
+    kit: Folder,
+    out: Folder,
+    server: str | None = None,
+    test: Source | float | None = None,
+    events: Folder | None = None,
+    **settings: Any,
+) -> Run:
     """As `fedsocial client`, whose flags are the `settings`."""
     refuse_unknown(settings, *CLIENT_GROUPS)
     with on_device(settings):
-        run_client(Path(kit), data, server, Path(out), settings)
+        run_client(
+            Path(kit), data, server, Path(out), settings, test=test, events=None if events is None else Path(events)
+        )
     return Run(out)
-
-
-def _ratings(items: Any) -> dict[str, float | None]:
-    """A Series of numbers maps items to ratings, as `frame.set_index("item").rating` does, unless it is of ids."""
-    if isinstance(items, pd.Series) and pd.api.types.is_numeric_dtype(items):
-        name, index = str(items.name or ""), items.index
-        by_item = index.name or not pd.api.types.is_integer_dtype(index) or schemas.is_known(name)
-        unnamed = not name and not index.equals(pd.RangeIndex(len(index)))
-        if (by_item or unnamed) and not schemas.candidates([name], schemas.ITEM):
-            items = items.dropna().to_dict()
-    if isinstance(items, Mapping):
-        return dict(zip(_texts(items), items.values(), strict=True))
-    return dict.fromkeys(_texts(items))
-
-
-def _texts(ids: Id | Iterable[Id]) -> list[str]:
-    if hasattr(ids, "columns"):
-        raise InputError('Ids must be one column, such as frame["user"], and not a whole data frame.')
-    return [str(each) for each in ids] if isinstance(ids, Iterable) and not isinstance(ids, str) else [str(ids)]

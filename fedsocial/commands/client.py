@@ -15,6 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--check", action="store_true", help="try the data, the kit and the connection; spend nothing")
     parser.add_argument("--out", type=Path, metavar="RUN", help="the folder to write; --check needs none")
+    flags.add_test(parser)
+    parser.add_argument(
+        "--events",
+        type=Path,
+        metavar="RUN",
+        help="the run in service, whose events to add to DATA (default: under a link beside --out)",
+    )
     flags.add_settings(parser, *CLIENT_GROUPS)
 
 
@@ -27,8 +34,9 @@ def run(arguments: argparse.Namespace) -> None:
     from fedsocial_common.summary import in_words
 
     command = (arguments.kit, arguments.data, arguments.server, arguments.out, given)
+    extras = {"test": arguments.test, "events": arguments.events}
     with on_device(given):
         if arguments.check:
-            check_client(*command)
+            check_client(*command, **extras)
         else:
-            print(f"\n{in_words(run_client(*command))}", file=sys.stderr)
+            print(f"\n{in_words(run_client(*command, **extras))}", file=sys.stderr)

@@ -6,7 +6,12 @@ from fedsocial_common.settings.data import DataFiles
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_run(parser)
-    flags.add_data(parser)
+    parser.add_argument(
+        "data",
+        nargs="?",
+        metavar="DATA",
+        help="a table of ratings, plays or labels, or - for standard input (default: only the waiting events)",
+    )
     parser.add_argument(
         "--replace",
         action="store_true",

@@ -1,10 +1,16 @@
 """A client as a process of its own, on the gRPC grid."""
 
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 
 from fedsocial import inputs
-from fedsocial_client.data.client_data import ClientData
+from fedsocial.serving.evaluating import figures_on
+from fedsocial.serving.event_log import note_taken
+from fedsocial.serving.finished_run import FinishedRun
+from fedsocial.serving.taking_in import EventsToTrainOn
+from fedsocial.simulation.holdout import read_test
+from fedsocial_client.data.client_data import ClientData, Observed
 from fedsocial_client.federation.app import answer, client_app
 from fedsocial_client.federation.finalise import finalise, finish_without_server
 from fedsocial_client.federation.keeping import is_delivered
@@ -17,7 +23,7 @@ from fedsocial_client.privacy.ledger import Ledger
 from fedsocial_client.privacy.statement import upgrade_advice
 from fedsocial_client.transport.connection import AbsentServerError, probe, take_part
 from fedsocial_common.data import tables
-from fedsocial_common.data.records import Labels
+from fedsocial_common.data.records import Interactions, Labels
 from fedsocial_common.errors import InputError
 from fedsocial_common.kits import Kit
 from fedsocial_common.protocol import wire
@@ -37,10 +43,31 @@ def open_guard(kit: Kit, given: inputs.Given) -> Guard:
     return Guard(kit.keyring(), kit.roster.members, Ledger.open(kit.folder), Limits.pick(given))
 
 
-def open_site(kit: Kit, data: tables.Source, folder: RunFolder | None, given: inputs.Given) -> Site:
+@dataclass
+class Extras:
+    """What a client has beside DATA: the `events` of the run in service, and the rows to `test` on."""
+
+    events: EventsToTrainOn
+    test: tables.Source | float | None
+    test_rows: Observed | None = None
+
+    def applied(self, client_data: ClientData, given: inputs.Given) -> ClientData:
+        """The tables to train on. The task isn't known yet, so the test rows are read as DATA was."""
+        client_data = self.events.added_to(client_data)
+        if self.test is not None:
+            rated = isinstance(client_data.rows, Interactions) and client_data.rows.ratings is not None
+            task = "classification" if client_data.features else "rating" if rated else "ranking"
+            client_data, self.test_rows = read_test(self.test, client_data, {**given, "task": task})
+        return client_data
+
+
+def open_site(
+    kit: Kit, data: tables.Source, folder: RunFolder | None, given: inputs.Given, extras: Extras | None = None
+) -> Site:
     """The files are held to whatever the operator expects of the run. That is before dialling, so it tells nobody."""
     guard, (source, given) = open_guard(kit, given), inputs.locate(data, given)
     client_data, sharing = inputs.read_client_data(source, given, task=None), Sharing.pick(given).share_with_friends
+    client_data = extras.applied(client_data, given) if extras else client_data
     homes = set(client_data.links.clients.names)
     if sharing and homes.isdisjoint(kit.roster.clients):
         log.warning("No row of --friends has a `client` of this roster, so there is nobody to share with.")
@@ -56,20 +83,32 @@ def open_site(kit: Kit, data: tables.Source, folder: RunFolder | None, given: in
     return Site(guard, client_data, sharing, folder, timing=timing, expected=public, as_is=expected.as_is)
 
 
-def run_client(kit_folder: Path, data: tables.Source, address: str | None, out: Path, given: inputs.Given) -> Summary:
+def run_client(
+    kit_folder: Path,
+    data: tables.Source,
+    address: str | None,
+    out: Path,
+    given: inputs.Given,
+    *,
+    test: tables.Source | float | None = None,
+    events: Path | None = None,
+) -> Summary:
     kit = Kit.open(kit_folder)
     with RunFolder(out).held() as folder:
+        extras = Extras(EventsToTrainOn(out, events, kit.name), test)
         if is_delivered(folder):
-            site = open_site(kit, data, folder, given)
+            site = open_site(kit, data, folder, given, extras)
         else:
             # The personal stage has no use for the kit, which is then free for the next run.
             with storage.exclusive(kit.folder):
-                site = open_site(kit, data, folder, given)
+                site = open_site(kit, data, folder, given, extras)
+                extras.events.keep()
                 _get_the_model(site, kit, address or kit.roster.hosts[0], given)
         if folder.summary.exists():
             log.info("%s already holds this finished run. For a new run, choose another --out.", out)
-            return storage.read_json(folder.summary)
-        summary = finalise(site)
+            return _tested(folder, site, extras.test_rows)
+        finalise(site)
+        note_taken(out, extras.events.last)
         # Only now, so that the server can't tell.
         try:
             _check_data(site.client_data, folder.spec(), data, given)
@@ -78,16 +117,37 @@ def run_client(kit_folder: Path, data: tables.Source, address: str | None, out: 
                 f"{error} The run is finished without such rows, and stored in {out}. "
                 "`fedsocial update` takes in the corrected file."
             ) from error
-        return summary
+        return _tested(folder, site, extras.test_rows)
 
 
-def check_client(kit_folder: Path, data: str, address: str | None, out: Path | None, given: inputs.Given) -> None:
+def _tested(folder: RunFolder, site: Site, test: Observed | None) -> Summary:
+    """The run's summary, with the figures on any test rows. Those stay on this client."""
+    summary = storage.read_json(folder.summary)
+    if test is not None:
+        log.info("Scoring the test rows, beside going alone and popularity.")
+        figures = figures_on(FinishedRun(folder.path), test, client_data=site.client_data)
+        summary |= {"measured_on": "the test rows", "gain": None, "gain_interval": None} | figures
+        storage.write_json(folder.summary, summary)
+    return summary
+
+
+def check_client(
+    kit_folder: Path,
+    data: str,
+    address: str | None,
+    out: Path | None,
+    given: inputs.Given,
+    *,
+    test: tables.Source | float | None = None,
+    events: Path | None = None,
+) -> None:
     """All that `run_client` does before its first release, but joining. Nothing is spent or reserved."""
     kit = Kit.open(kit_folder)
     address = address or kit.roster.hosts[0]
     kit.require(server=False)
     log.info("Kit: %s. Roster: %s", kit.name, kit.roster.fingerprint)
-    site = open_site(kit, data, None if out is None else RunFolder(out), given)
+    extras = Extras(EventsToTrainOn(out, events, kit.name), test)
+    site = open_site(kit, data, None if out is None else RunFolder(out), given, extras)
     spec = read_spec(probe(kit, address))
     log.info("Connection: the server at %s has the same version and roster.", wire.Address.parse(address))
     admission, run = site.consider(spec), spec.settings

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedsocial_client.data.client_data import ClientData, Observed
-from fedsocial_common.data.ids import Ids, Names, positions
+from fedsocial_common.data.ids import Ids, Names, Positions
 from fedsocial_common.data.records import Interactions, Links, pair_codes
 from fedsocial_common.summary import counted
 
@@ -117,8 +117,14 @@ def _rows(old: Observed, new: Observed) -> Count:
 
 def _pairs(old_first: Ids, old_second: Ids, first: Ids, second: Ids) -> tuple[Count, np.ndarray, np.ndarray]:
     """How two sorted tables of pairs differ, and where each has the pairs that both have."""
-    user, other = old_first.within(first.names), positions(old_second.names, second.names)[old_second.codes]
-    codes, wanted = np.append(pair_codes(first, second), -1), user * len(second.names) + other
-    place = np.searchsorted(codes[:-1], wanted)
-    then = np.flatnonzero((user >= 0) & (other >= 0) & (codes[place] == wanted))
+    place = places_of(old_first, old_second, first, second)
+    then = np.flatnonzero(place >= 0)
     return Count(len(old_first), len(first) - len(then), len(old_first) - len(then)), then, place[then]
+
+
+def places_of(first: Ids, second: Ids, known_first: Ids, known_second: Ids) -> Positions:
+    """Each pair's row in a sorted table of pairs, or -1."""
+    user, other = first.within(known_first.names), second.within(known_second.names)
+    codes, wanted = np.append(pair_codes(known_first, known_second), -1), user * len(known_second.names) + other
+    place = np.searchsorted(codes[:-1], wanted)
+    return np.where((user >= 0) & (other >= 0) & (codes[place] == wanted), place, -1)

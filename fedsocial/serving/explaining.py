@@ -1,17 +1,22 @@
 """Explanations from a finished run, also for a user who is new to it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fedsocial.serving.finished_run import FinishedRun
-from fedsocial_client.inference.explanation import Explanation, explain
+from fedsocial.serving.lists import Page, Wish, best_of_one
+from fedsocial_client.inference.explanation import MOST_PARTS, Explanation, explain
 from fedsocial_client.inference.population import Table
-from fedsocial_common.data.ids import Ids
+from fedsocial_client.inference.site_model import SiteModel
+from fedsocial_common.data.ids import Ids, as_names
 from fedsocial_common.data.records import Interactions
 from fedsocial_common.errors import InputError
 
 _NEWCOMER = "\0newcomer"  # no table can hold this id
+
+Ratings = Mapping[str, float | None]  # an item without a rating is one that they loved
 
 
 class Explanations:
@@ -19,21 +24,48 @@ class Explanations:
         self._run, self._models = run, run.population.models
         run.require_personal_stage()
 
-    def of(self, user: str, item: str | None = None) -> Explanation:
-        """Without an item, of the user's first recommendation."""
-        self._run.note_strangers(Ids.of([user]))
-        number, position = self._run.population.homes.get(user, (0, -1))
+    def of(self, user: str, item: str | None = None, *, whole: bool = False) -> Explanation:
+        """Without an item, of the user's first recommendation. Unless it is `whole`, small parts are summed."""
+        model, position = self._run.model_of(user)
+        queries = model.queries(np.array([position]))
         if item is None:
-            items, scores = self._models[number].top(np.array([position]), 1)
+            items, scores = model.named(model.search.best(queries, 1))
             if np.isnan(scores).all():
                 raise InputError(f"{user!r} already has every item. Name the item to explain.")
             item = items[0, 0]
-        return explain(self._models[number], user, position, item)
+        return replace(
+            explain(model, user, position, item, None if whole else MOST_PARTS),
+            known_user=position >= 0,
+            known_item=bool(model.locate(as_names([item]))[0] < model.unknown_item),
+            only_popular=not queries.personal[0],
+        )
 
-    def for_newcomer(self, items: Mapping[str, float | None], friends: Sequence[str], k: int) -> list[Explanation]:
-        """The best k items for someone with these items and friends. An item without a rating is one they loved."""
+    def for_newcomer(self, items: Ratings, friends: Sequence[str], k: int) -> list[Explanation]:
+        """The best k items for someone with these items and friends."""
+        return self.newcomers_page(items, friends, Wish(Page(k)), reasons=True)
+
+    def newcomers_page(self, items: Ratings, friends: Sequence[str], wish: Wish, *, reasons: bool) -> list[Explanation]:
+        """Without `reasons`, which take most of the time, each has no parts."""
+        model, best = self._best(items, friends, wish)
+        found = []
+        for item, _, score, only_popular in zip(*(column.tolist() for column in best.values()), strict=True):
+            parts = explain(model, "", 0, item).parts if reasons else []
+            found.append(Explanation("", item, score, parts, known_user=False, only_popular=only_popular))
+        return found
+
+    def newcomers_list(self, items: Ratings, friends: Sequence[str], wish: Wish) -> Table:
+        return self._best(items, friends, wish)[1]
+
+    def _best(self, items: Ratings, friends: Sequence[str], wish: Wish) -> tuple[SiteModel, Table]:
+        self._run.masks.require_known(wish.items)
+        host, model = self._folded_in(items, friends)
+        table = best_of_one(model, wish, self._run.masks.of(host, wish.items)).table(wish.page)
+        return model, {name: table[name] for name in ("item", "rank", "score", "only_popular")}
+
+    def _folded_in(self, items: Ratings, friends: Sequence[str]) -> tuple[SiteModel, SiteModel]:
+        """A client's model, and the small one whose user 0 is the newcomer."""
         homes, limits = self._run.population.homes, self._models[0].limits
-        if unknown := [friend for friend in friends if friend not in homes]:
+        if unknown := [friend for friend in friends if not self._run.knows(friend)]:
             raise InputError(f"{unknown[0]!r} is not a user of this run. Name friends who are.")
         low, high = limits or (0, 1)
         ratings = {item: high if rating is None else rating for item, rating in items.items()}
@@ -41,16 +73,17 @@ class Explanations:
             raise InputError(f"The rating of {off[0]!r} is off the scale of {low:g} to {high:g}.")
         values = np.array(list(ratings.values()), np.float64)
         own = Interactions(Ids.of([_NEWCOMER] * len(ratings)), Ids.of(ratings), values if limits else None)
+        places = sorted({homes[friend] for friend in friends if friend in homes})
         theirs = [
-            self._models[number].table_of(np.array([position])) for number, position in map(homes.__getitem__, friends)
+            self._models[number].table_of(np.array([position for home, position in places if home == number]))
+            for number in sorted({home for home, _ in places})
         ]
-        host = self._run.in_todays_form(min((homes[friend][0] for friend in friends), default=0))
-        model = host.folded_in(_NEWCOMER, -1, Interactions.joined([own, *theirs]), friends)
-        best, scores = model.top(np.array([0]), k)
-        return [explain(model, "", 0, item) for item in best[~np.isnan(scores)]]
+        host = self._run.in_todays_form(places[0][0] if places else 0)
+        return host, host.folded_in(_NEWCOMER, -1, Interactions.joined([own, *theirs]), friends)
 
 
 def as_table(explanation: Explanation) -> Table:
+    """With the columns that mark a guess."""
     parts = explanation.parts
     return {
         "user": np.full(len(parts), explanation.user, object),
@@ -59,4 +92,6 @@ def as_table(explanation: Explanation) -> Table:
         "name": np.array([part.name for part in parts], object),
         "attention": np.array([part.attention for part in parts], np.float64),
         "share": np.array([part.share for part in parts]),
+        "known_user": np.full(len(parts), explanation.known_user),
+        "known_item": np.full(len(parts), explanation.known_item),
     }

@@ -1,16 +1,20 @@
 """Which of a user's items and friends a score rests on."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from fedsocial_client.data.rows import Floats
 from fedsocial_client.inference.site_model import SiteModel
 from fedsocial_client.scorers.base import CORRECTIONS, POPULAR, USUAL
-from fedsocial_common.data.ids import as_names
+from fedsocial_common.data.ids import Names, as_names
+from fedsocial_common.summary import counted
 
 Kind = Literal["item", "friend", "base"]
+MOST_PARTS = 500
 
 
 @dataclass(frozen=True)
@@ -31,10 +35,16 @@ class Explanation:
     item: str
     score: float
     parts: list[Reason]
+    known_user: bool = True
+    known_item: bool = True
+    only_popular: bool = False  # nothing supports a taste of this user's own
 
 
-def explain(model: SiteModel, user: str, position: int, item: str) -> Explanation:
-    """`position` is the user's in the model, or -1 for a user unheard of."""
+def explain(model: SiteModel, user: str, position: int, item: str, most: int | None = MOST_PARTS) -> Explanation:
+    """`position` is the user's in the model, or -1 for a user unheard of.
+
+    Past the `most` items with the largest shares, the others are one part. So are the friends.
+    """
     people, asked, located = model.people, np.array([position]), model.locate(as_names([item]))
     had, named = people.rows.of_users(asked).item, people.friendships.of_users(asked).friend
     shares, attention = (
@@ -59,11 +69,9 @@ def explain(model: SiteModel, user: str, position: int, item: str) -> Explanatio
     here = named < len(model.users)
     friends = np.empty(len(named), object)
     friends[here], friends[~here] = model.users[named[here]], model.remote.names[named[~here] - len(model.users)]
-    kinds: list[Kind] = ["item", "friend"]
     parts = [
-        Reason(kind, name, None if np.isnan(attended) else attended, share)
-        for kind, names, attentions, own in zip(kinds, (model.names_of(had), friends), attention, shares, strict=True)
-        for name, attended, share in zip(names, attentions.tolist(), own.tolist(), strict=True)
+        *_reasons("item", model.names_of(had), attention[0], shares[0], most),
+        *_reasons("friend", friends, attention[1], shares[1], most),
     ]
     bases.pop(CORRECTIONS, None)
     parts += [Reason("base", name, None, share) for name, share in bases.items()]
@@ -71,3 +79,15 @@ def explain(model: SiteModel, user: str, position: int, item: str) -> Explanatio
     rest = CORRECTIONS + ", and the end of the scale" * (score in (model.limits or ()))
     parts.append(Reason("base", rest, None, score - sum(part.share for part in parts)))
     return Explanation(user, item, score, sorted(parts, key=lambda part: -abs(part.share)))
+
+
+def _reasons(kind: Kind, names: Names, attention: Floats, shares: Floats, most: int | None) -> list[Reason]:
+    order = np.argsort(-np.abs(shares), kind="stable")
+    shown, others = order[:most], order[len(order) if most is None else most :]
+    parts = [
+        Reason(kind, name, None if math.isnan(attended) else attended, share)
+        for name, attended, share in zip(names[shown], attention[shown].tolist(), shares[shown].tolist(), strict=True)
+    ]
+    if len(others):
+        parts.append(Reason("base", counted(len(others), f"other {kind}"), None, float(shares[others].sum())))
+    return parts

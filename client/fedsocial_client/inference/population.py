@@ -44,9 +44,15 @@ class Population:
     def users(self) -> Names:
         return as_names(sorted(self.homes))
 
+    def items(self) -> Names:
+        lists = self.models[0].catalogue.names, *(model.items for model in self.models)
+        return as_names(dict.fromkeys(name for names in lists for name in names.tolist()))
+
     def example_user(self) -> str:
         """One to show first: with items and friends, and strict, so that not every score is the top of the scale."""
-        model = self.models[0]
+        model = next((each for each in self.models if len(each.users)), None)
+        if model is None:  # all were forgotten
+            return ""
         friends = np.bincount(model.friendships.user, minlength=len(model.users))
         active = np.argsort(np.sqrt(model.history.rows.counts) * (1 + friends))[len(model.users) * 19 // 20 :]
         return str(model.users[active[model.score(active, np.full(len(active), model.unknown_item)).argmin()]])
@@ -56,23 +62,6 @@ class Population:
         for model, rows, user in self._routed(users, self.models):
             scores[rows] = model.predict(user, names[rows])
         return scores
-
-    def predictions(self, users: Ids, items: Ids) -> Table:
-        return {"user": users.texts(), "item": items.texts(), "prediction": self.predict(users, items)}
-
-    def top(self, users: Ids, k: int) -> tuple[Names, NDArray[np.float64]]:
-        """[users, at most k] items and scores. A score is NaN where a user has too few items left."""
-        k = min(k, max(model.unknown_item for model in self.models))
-        items, scores = np.full((len(users), k), "", object), np.full((len(users), k), np.nan)
-        for model, rows, user in self._routed(users, self.models):
-            best, found = model.top(user, k)
-            items[rows, : best.shape[1]], scores[rows, : best.shape[1]] = best, found
-        return items, scores
-
-    def recommend(self, users: Ids, k: int) -> Table:
-        items, scores = self.top(users, k)
-        row, place = np.nonzero(~np.isnan(scores))
-        return {"user": users.texts()[row], "item": items[row, place], "rank": place + 1, "score": scores[row, place]}
 
     def _routed(self, users: Ids, models: list[P]) -> Iterator[tuple[P, Positions, Positions]]:
         """Each model with the rows that it answers and their users' positions. The first answers for strangers."""

@@ -12,7 +12,7 @@ from fedsocial_client.data.graph import Graph
 from fedsocial_client.data.outcome import Outcome, RemoteFriends
 from fedsocial_client.data.rows import Flags, Rows
 from fedsocial_client.inference.classifier import Classifier
-from fedsocial_client.inference.personal_stage import SiteFit, fit_site, fit_view
+from fedsocial_client.inference.personal_stage import SiteFit, fit_alone, fit_site, fit_view
 from fedsocial_client.inference.site_model import SiteModel
 from fedsocial_client.inference.stored_models import Predictor
 from fedsocial_client.inference.task_views import ItemView
@@ -64,6 +64,14 @@ def refit_site(
     return replace(
         view.model(scorers, {name: earlier.weights[name] for name in scorers}), weighed_on=earlier.weighed_on
     )
+
+
+def alone_of(task: Task, client_data: ClientData, elsewhere: Collection[str], outcome: Outcome) -> Predictor:
+    """What the site would have without the federation. A run folder doesn't keep that model."""
+    contributor = contributor_for(task.settings.task)(task, client_data, elsewhere)
+    if isinstance(contributor, ItemContributor):
+        return fit_alone(ItemView(contributor, client_data, outcome), contributor).model
+    return fit_site(task, client_data, elsewhere, outcome).alone.model
 
 
 def upgraded(task: Task, model: SiteModel, client: str, outcome: Outcome) -> SiteModel:

@@ -7,13 +7,17 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from fedsocial_client.data.rows import CatalogueItems, Flags, People, Rows, Singles
+from fedsocial_client.data.rows import CatalogueItems, Flags, ModelItems, People, Rows, Singles
+from fedsocial_client.inference.queries import Queries
 from fedsocial_client.inference.top_k import Best, TopKIndex
 from fedsocial_client.scorers.base import Scorer
+from fedsocial_client.scorers.biases import OwnBiases
 from fedsocial_client.scorers.item_table import ItemTable
+from fedsocial_client.scorers.network import NetworkScorer
 from fedsocial_common.data.ids import Names, Positions
 
-_USERS_AT_ONCE = 1024
+USERS_AT_ONCE = 1024
+_SAME = 1e-6  # factors that differ by less than this differ by rounding
 
 Weighed = Sequence[tuple[Scorer, float]]
 
@@ -69,52 +73,74 @@ class Search:
         self._not_own = np.ones(len(catalogue.names), bool)
         self._not_own[catalogued[catalogued >= 0]] = False
 
-        own, unknown = np.arange(len(catalogued)), np.array([len(catalogued) + len(catalogue.names)])
-        factors = np.hstack([np.zeros((len(own), 0)), *(table[own] for table in self._tables)], dtype=np.float32)
-        some = np.arange(-1, min(len(weighed[0][0].users) - 1, _USERS_AT_ONCE))
-        typical = np.hstack(self._factors(weighed, some)).mean(axis=0)
-        self._own = TopKIndex(own, factors, np.argsort(-factors @ typical, kind="stable"), len(own))
-        self._unknown = [table[unknown][0] for table in self._tables]
+        own = np.arange(len(catalogued))
+        self._unknown = [table[np.array([len(own) + len(catalogue.names)])][0] for table in self._tables]
+        self._edges = np.cumsum([0, *map(len, self._unknown)])
+        users = len(weighed[0][0].users) - 1
+        sample = np.append(np.arange(0, users, users // USERS_AT_ONCE + 1), -1)
+        self.typical: Singles = self.user_factors(weighed, sample).mean(axis=0)  # of the site's average user
+        factors = self.item_factors(own)
+        self._own = TopKIndex(own, factors, np.argsort(-factors @ self.typical, kind="stable"), len(own))
 
-    def best(
-        self, weighed: Weighed, people: People, had: Rows, users: Positions, k: int, allowed: Flags | None
-    ) -> Best:
-        """Among the `allowed` model items that the users haven't `had`."""
-        best, first = Best.empty(len(users), k), self._own_items
-        others = self._not_own if allowed is None else self._not_own & allowed[first : first + len(self._not_own)]
-        indexes = self._catalogue.indexes([self._tables[number] for number in self._public]) if others.any() else []
-        for start in range(0, len(users) * bool(k), _USERS_AT_ONCE):
-            part = slice(start, start + _USERS_AT_ONCE)
-            factors, found = self._factors(weighed, users[part]), Best(best.items[part], best.scores[part])
-            bonus = self._bonus(weighed, people, had, users[part])
-            self._own.search(np.hstack(factors), found, bonus, allowed=allowed)
-            for index, used in indexes:
-                numbers = [self._public[k] for k in used]
-                rest = (factors[k] @ row for k, row in enumerate(self._unknown) if k not in numbers)
-                constant = sum(rest, np.zeros(len(found.items), np.float32))[:, None]
-                index.search(
-                    np.hstack([*(factors[k] for k in numbers), constant]), found, bonus, first=first, allowed=others
-                )
-        return best
+    def item_factors(self, items: ModelItems) -> Singles:
+        """[items, width]."""
+        return np.hstack([table[items] for table in self._tables], dtype=np.float32)
 
-    def _factors(self, weighed: Weighed, users: Positions) -> list[Singles]:
-        """For each table, the weighted sum of its scorers' factors."""
+    def user_factors(self, weighed: Weighed, users: Positions) -> Singles:
+        """[users, width]: for each table, the weighted sum of its scorers' factors."""
         sums: dict[tuple[int, int], Singles] = {}
         for scorer, weight in weighed:
             key, factors = _identity(scorer.items), np.float32(weight) * scorer.users[users]
             sums[key] = sums[key] + factors if key in sums else factors
-        return list(sums.values())
+        return np.hstack(list(sums.values()))
 
-    def _bonus(self, weighed: Weighed, people: People, had: Rows, users: Positions) -> scipy.sparse.coo_array:
-        """The scorers' bonuses, and -inf for an item that the user has."""
-        barred = had.of_users(users)
+    def queries(self, weighed: Weighed, people: People, had: Rows, users: Positions) -> Queries:
+        barred, stride = had.of_users(users), self._own_items + len(self._not_own) + 1
         parts: list[tuple[np.ndarray, ...]] = [(np.full(len(barred), -np.inf), barred.user, barred.item)]
         bonuses = [(scorer.bonus(people, users), weight) for scorer, weight in weighed]
         parts += [(weight * bonus.data, bonus.row, bonus.col) for bonus, weight in bonuses if bonus is not None]
         added, user, item = map(np.concatenate, zip(*parts, strict=True))
-        bonus = scipy.sparse.coo_array((added, (user, item)), (len(users), self._own_items + len(self._not_own) + 1))
-        # A box's bound allows for the largest bonus in it, so two for one item must be one.
-        return bonus.tocsr().tocoo() if len(parts) > 2 else bonus
+        if len(parts) > 1:  # a box's bound allows for the largest bonus in it, so two for one item must be one
+            summed = scipy.sparse.csr_array((added, (user, item)), (len(users), stride))
+            added, user, item = summed.data, np.repeat(np.arange(len(users)), np.diff(summed.indptr)), summed.indices
+        personal = _has_own_factors(weighed, people, users)
+        personal[user[np.isfinite(added) & (added != 0)]] = True
+        return Queries(self.user_factors(weighed, users), personal, user, item.astype(np.int64, copy=False), added)
+
+    def best(self, queries: Queries, k: int, allowed: Flags | None = None) -> Best:
+        """Among the `allowed` model items, which are [items] or [users, items]."""
+        best, first, last = Best.empty(len(queries), k), self._own_items, self._own_items + len(self._not_own)
+        if not k or not len(queries):
+            return best
+        bonus = scipy.sparse.coo_array((queries.added, (queries.user, queries.item)), (len(queries), last + 1))
+        self._own.search(queries.factors, best, bonus, allowed=allowed)
+        others = self._not_own if allowed is None else self._not_own & allowed[..., first:last]
+        if not others.any():
+            return best
+        factors = np.split(queries.factors, self._edges[1:-1], axis=1)
+        for index, used in self._catalogue.indexes([self._tables[number] for number in self._public]):
+            numbers = [self._public[k] for k in used]
+            rest = (factors[k] @ row for k, row in enumerate(self._unknown) if k not in numbers)
+            constant = sum(rest, np.zeros(len(queries), np.float32))[:, None]
+            columns = np.hstack([*(factors[k] for k in numbers), constant])
+            index.search(columns, best, bonus, first=first, allowed=others)
+        return best
+
+
+def _has_own_factors(weighed: Weighed, people: People, users: Positions) -> Flags:
+    """Whether a user's factors differ from a stranger's. A bias is no taste, and nor is a network's idle output."""
+    found = np.zeros(len(users), bool)
+    for scorer, _ in weighed:
+        if isinstance(scorer, OwnBiases) or found.all():
+            continue
+        differs = (np.abs(scorer.users[users] - scorer.users[-1]) > _SAME).any(axis=1)
+        if isinstance(scorer, NetworkScorer):
+            rows = people.rows.of_users(users)
+            informed = rows.total(1.0 * (scorer.places[rows.item][:, 0] >= 0)) > 0
+            informed[people.friendships.of_users(users).user] = True
+            differs &= informed
+        found |= differs
+    return found
 
 
 def _identity(table: ItemTable) -> tuple[int, int]:

@@ -53,7 +53,10 @@ class TopKIndex:
     def search(
         self, users: Singles, best: Best, bonus: scipy.sparse.coo_array, *, first: int = 0, allowed: Flags | None = None
     ) -> None:
-        """Offer `best` the `allowed` items, numbered from `first`. `bonus` [users, items] adds to the scores."""
+        """Offer `best` the `allowed` items, numbered from `first`. `bonus` [users, items] adds to the scores.
+
+        `allowed` is [items], or [users, items] where users differ in that.
+        """
         bounds = self.highest @ np.maximum(users, 0).T + self.lowest @ np.minimum(users, 0).T
         user, place, added = self._boxed(bonus, first)
         edges, lift = np.searchsorted(place, np.arange(len(bounds) + 1) * _BOX), np.zeros_like(bounds)
@@ -65,14 +68,19 @@ class TopKIndex:
             box, waiting = waiting[0], waiting[1:]
             part, here = slice(box * _BOX, (box + 1) * _BOX), slice(edges[box], edges[box + 1])
             items, factors, columns = self.items[part], self.factors[part], place[here] % _BOX
-            if allowed is not None and not (kept := allowed[items]).all():
-                items, factors, columns = items[kept], factors[kept], np.where(kept, np.cumsum(kept) - 1, -1)[columns]
             asking = bounds[box] > best.scores[:, -1]
-            rows, given = np.flatnonzero(asking), asking[user[here]] & (columns >= 0)
-            scores = users[rows] @ factors.T
+            rows = np.flatnonzero(asking)
+            own = None if allowed is None else allowed[items] if allowed.ndim == 1 else allowed.take(items, 1)[rows]
+            if own is not None and not (kept := own if own.ndim == 1 else own.any(axis=0)).all():
+                items, factors, columns = items[kept], factors[kept], np.where(kept, np.cumsum(kept) - 1, -1)[columns]
+                own = own[..., kept]
+            if not len(items):
+                continue
+            scores, given = users[rows] @ factors.T, asking[user[here]] & (columns >= 0)
             np.add.at(scores, (np.cumsum(asking)[user[here][given]] - 1, columns[given]), added[here][given])
-            if len(items):
-                best.offer(rows, first + items, scores)
+            if own is not None and own.ndim == 2:
+                np.putmask(scores, ~own, -np.inf)
+            best.offer(rows, first + items, scores)
 
     def _boxed(self, bonus: scipy.sparse.coo_array, first: int) -> tuple[Positions, Positions, Singles]:
         inside = np.flatnonzero((bonus.col >= first) & (bonus.col < first + len(self.places)))

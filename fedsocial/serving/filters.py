@@ -1,0 +1,82 @@
+"""Which items a list may hold. A filter is applied before the list is cut."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from fedsocial_client.data.rows import Flags
+from fedsocial_client.inference.population import Population
+from fedsocial_client.inference.site_model import SiteModel
+from fedsocial_common.data import tables
+from fedsocial_common.data.ids import Ids, as_names
+from fedsocial_common.data.records import ItemFeatures
+from fedsocial_common.data.spelling import require_same_spelling
+from fedsocial_common.data.tables.columns import some
+from fedsocial_common.errors import InputError
+
+_KEPT = 64  # masks of features
+
+
+@dataclass(frozen=True)
+class ItemFilter:
+    only: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()  # an item must have all of them
+
+
+ANY_ITEM = ItemFilter()
+
+
+def read_items(source: tables.Source, population: Population) -> tuple[str, ...]:
+    """A list of items. If it spelt them otherwise than the run, a withdrawn item would stay in everyone's lists."""
+    names = tables.read_names(source)
+    require_same_spelling(Ids.of(names), tables.name_of(source), population.items(), "the run", "item")
+    return tuple(names.tolist())
+
+
+class Masks:
+    """Turns filters into flags over a model's items."""
+
+    def __init__(self, item_features: Callable[[], ItemFeatures | None]) -> None:
+        self._item_features = item_features
+        self._having = lru_cache(_KEPT)(self._with_feature)
+
+    def of(self, model: SiteModel, wanted: ItemFilter) -> Flags | None:
+        if wanted == ANY_ITEM:
+            return None
+        allowed = np.full(model.unknown_item + 1, wanted.only is None)
+        if wanted.only:
+            allowed[model.locate(as_names(wanted.only))] = True
+        if wanted.exclude:
+            allowed[model.locate(as_names(wanted.exclude))] = False
+        for feature in wanted.features:
+            allowed &= self._having(model, feature)
+        return allowed
+
+    def require_known(self, wanted: ItemFilter) -> None:
+        for feature in wanted.features:
+            if not self._words:
+                raise InputError("This run has no words as features of items. Train it with --item-features.")
+            if feature.casefold() not in self._words:
+                words = [name for name in self._words if "=" in name]
+                raise InputError(f"No item has the feature {feature!r}. There are, for example, {some(words, 5)}.")
+
+    @cached_property
+    def _words(self) -> dict[str, list[int]]:
+        """Each feature, such as "genres=Drama", goes by that name and by its word alone, in any case."""
+        features, words = self._item_features(), defaultdict(list)
+        for number in [] if features is None else np.flatnonzero(~features.numeric).tolist():
+            name = features.names[number].casefold()  # type: ignore[union-attr]
+            words[name].append(number)
+            words[name.partition("=")[2]].append(number)
+        return dict(words)
+
+    def _with_feature(self, model: SiteModel, feature: str) -> Flags:
+        features, having = self._item_features(), np.zeros(model.unknown_item + 1, bool)
+        assert features is not None
+        items = features.item[np.isin(features.feature, self._words[feature.casefold()])]
+        having[model.locate(features.items[items])] = True
+        return having
