@@ -2,7 +2,6 @@
 
 import asyncio
 import http.client
-import itertools
 import json
 import os
 import re
@@ -17,7 +16,7 @@ from urllib.parse import urlencode
 
 import numpy as np
 
-CONNECTIONS, SECONDS, EVENTS_A_SECOND = 32, 20, 20
+CONNECTIONS, REQUESTS, REQUESTS_AN_EVENT = 32, 20_000, 50
 
 
 @dataclass
@@ -61,9 +60,9 @@ def cpu_seconds(pid):
 def under_load(server, link, users, items):
     """Each connection asks again as soon as it is answered, for a random user and with a filter of its own.
 
-    Halfway through, the link is swapped to the run `second`.
+    Events and the swap to the run `second` are paced by the requests, so their share is the same on any machine.
     """
-    random, load, numbers = np.random.default_rng(1), Load(), itertools.count()
+    random, load = np.random.default_rng(1), Load()
 
     def request(method, path, body=""):
         headers = server.headers_for(path) | {"Host": "localhost", "Content-Length": len(body)}
@@ -82,33 +81,27 @@ def under_load(server, link, users, items):
         load.errors += not head.startswith(b"HTTP/1.1 200")
 
     async def ask(connection):
-        while (began := time.perf_counter()) < end:
-            await answered(connection, next(asked))
+        for number, question in questions:
+            if number == REQUESTS // 2:
+                link.with_name("next").symlink_to("second")
+                link.with_name("next").replace(link)
+                load.swaps += 1
+            if number % REQUESTS_AN_EVENT == 0:  # the list for its user makes the server fold them in
+                load.events.append(event := (random.choice(users), random.choice(items)))
+                await answered(
+                    connection, request("POST", "/events", json.dumps([{"user": event[0], "item": event[1]}]))
+                )
+                question = request("GET", f"/recommend?user={event[0]}&feature=genre-0")
+            began = time.perf_counter()
+            await answered(connection, question)
             load.seconds.append(time.perf_counter() - began)
-
-    async def send_events(connection):
-        """Each is followed by a request for its user's list, which makes the server fold them in."""
-        while (due := start + next(numbers) / EVENTS_A_SECOND) < end:
-            await asyncio.sleep(due - time.perf_counter())
-            user, item = random.choice(users), random.choice(items)
-            await answered(connection, request("POST", "/events", json.dumps([{"user": user, "item": item}])))
-            await answered(connection, request("GET", f"/recommend?user={user}"))
-            load.events.append((user, item))
-
-    async def swap():
-        await asyncio.sleep(SECONDS / 2)
-        link.with_name("next").symlink_to("second")
-        link.with_name("next").replace(link)
-        load.swaps += 1
 
     async def everything():
         address = server.connection.host, server.connection.port
-        connections = [await asyncio.open_connection(*address) for _ in range(CONNECTIONS + 4)]
-        await asyncio.gather(*map(ask, connections[:CONNECTIONS]), *map(send_events, connections[CONNECTIONS:]), swap())
+        await asyncio.gather(*[ask(await asyncio.open_connection(*address)) for _ in range(CONNECTIONS)])
 
-    asked = itertools.cycle([for_a_list(number) for number in range(30_000)])
+    questions = enumerate([for_a_list(number) for number in range(REQUESTS)])
     start, used = time.perf_counter(), cpu_seconds(server.pid)
-    end = start + SECONDS
     asyncio.run(everything())
     load.lasted, load.cpu = time.perf_counter() - start, cpu_seconds(server.pid) - used
     return load

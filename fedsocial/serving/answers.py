@@ -41,8 +41,8 @@ class Paged(Asked):
 
 class Filtered(Paged):
     only: list[Id] | None = Field(None, description="only these items")
-    exclude: list[Id] = Field(default_factory=list, description="none of these items")
-    feature: list[Id] = Field(default_factory=list, max_length=20, description="only items that have all of these")
+    exclude: list[Id] = Field([], description="none of these items")
+    feature: list[Id] = Field([], max_length=20, description="only items that have all of these")
 
     @property
     def item_filter(self) -> ItemFilter:

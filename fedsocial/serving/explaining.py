@@ -10,7 +10,7 @@ from fedsocial.serving.lists import Page, Wish, best_of_one
 from fedsocial_client.inference.explanation import MOST_PARTS, Explanation, explain
 from fedsocial_client.inference.population import Table
 from fedsocial_client.inference.site_model import SiteModel
-from fedsocial_common.data.ids import Ids, as_names
+from fedsocial_common.data.ids import Ids, Names, as_names
 from fedsocial_common.data.records import Interactions
 from fedsocial_common.errors import InputError
 
@@ -78,8 +78,12 @@ class Explanations:
             self._models[number].table_of(np.array([position for home, position in places if home == number]))
             for number in sorted({home for home, _ in places})
         ]
-        host = self._run.in_todays_form(places[0][0] if places else 0)
+        host = self._run.in_todays_form(places[0][0] if places else self._best_informed(own.items.names))
         return host, host.folded_in(_NEWCOMER, -1, Interactions.joined([own, *theirs]), friends)
+
+    def _best_informed(self, items: Names) -> int:
+        """In a simulation, the client that has most of these items."""
+        return int(np.argmax([np.sum(model.locate(items) < len(model.items)) for model in self._models]))
 
 
 def as_table(explanation: Explanation) -> Table:

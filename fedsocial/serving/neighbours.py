@@ -10,8 +10,8 @@ from fedsocial.serving.finished_run import FinishedRun
 from fedsocial.serving.lists import Page
 from fedsocial_client.data.rows import Floats, ModelItems, Singles
 from fedsocial_client.inference.population import Table
+from fedsocial_client.inference.search import NO_TASTE
 from fedsocial_client.inference.site_model import SiteModel
-from fedsocial_client.scorers.biases import OwnBiases
 from fedsocial_common.data.ids import Names, Positions, as_names
 from fedsocial_common.errors import InputError
 
@@ -106,7 +106,7 @@ class _Site:
         return {name: number for number, name in enumerate(names.tolist())}, named, (named + named.T).tocsr()
 
     def _factors(self, model: SiteModel, users: Positions) -> Singles:
-        weighed = [(scorer, 0 if isinstance(scorer, OwnBiases) else weight) for scorer, weight in model.weighed]
+        weighed = [(scorer, 0 if scorer.name in NO_TASTE else weight) for scorer, weight in model.weighed]
         return model.search.user_factors(weighed, users)
 
     @cached_property

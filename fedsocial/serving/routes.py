@@ -1,21 +1,20 @@
 """The HTTP API."""
 
-from collections.abc import Callable, Coroutine, Mapping
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated
 
 from fastapi import FastAPI, Query, Request, Response
-from fastapi.dependencies.utils import get_flat_params
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from fedsocial.serving.answers import About, Id, Label, Newcomer, Prediction, Question, Why, as_rows
-from fedsocial.serving.gate import PAGE, PUBLIC, WRITING
+from fedsocial.serving.gate import PUBLIC, WRITING
 from fedsocial.serving.list_routes import add_lists
 from fedsocial.serving.monitoring import Metrics
 from fedsocial.serving.page_routes import add_page
 from fedsocial.serving.served import Following
+from fedsocial.serving.strict_route import StrictRoute
 from fedsocial.serving.write_routes import add_writing
 from fedsocial_client.inference.explanation import Explanation
 from fedsocial_common.data.ids import Ids
@@ -23,32 +22,10 @@ from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.summary import in_words
 
 
-class _StrictRoute(APIRoute):
-    """Refuses a parameter that the route doesn't have, or a second value where it would use only one."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handler = super().get_route_handler()
-        many = {each.alias: "list" in str(each.field_info.annotation) for each in get_flat_params(self.dependant)}
-
-        async def strict(request: Request) -> Response:
-            for name in request.query_params if self.path not in PAGE else ():
-                if name not in many:
-                    raise _malformed(name, f"No such parameter. This route has: {', '.join(many) or 'none'}")
-                if not many[name] and len(request.query_params.getlist(name)) > 1:
-                    raise _malformed(name, "Give this parameter once")
-            return await handler(request)
-
-        return strict
-
-
-def _malformed(name: str, message: str) -> RequestValidationError:
-    return RequestValidationError([{"loc": ("query", name[:60]), "msg": message, "type": "extra_forbidden"}])
-
-
 def http_api(served: Following, titles: Mapping[str, str], metrics: Metrics) -> FastAPI:
     # FastAPI's own pages of documentation would load scripts from other hosts.
     app = FastAPI(title="fedsocial", version="1", docs_url=None, redoc_url=None)
-    app.router.route_class = _StrictRoute
+    app.router.route_class = StrictRoute
     _add_refusals(app)
     _add_state(app, served, metrics)
     _add_answers(app, served, titles)

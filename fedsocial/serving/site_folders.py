@@ -16,7 +16,8 @@ def served_link(path: Path) -> Path | None:
 
 
 def links_beside(path: Path) -> list[Path]:
-    return [each for each in _entries(path.absolute().parent) if each.is_symlink()]
+    """A hidden one is a swap under way."""
+    return [each for each in _entries(path.absolute().parent) if each.is_symlink() and not each.name.startswith(".")]
 
 
 def in_service(path: Path) -> list[Path]:

@@ -11,12 +11,13 @@ from fedsocial_client.data.rows import CatalogueItems, Flags, ModelItems, People
 from fedsocial_client.inference.queries import Queries
 from fedsocial_client.inference.top_k import Best, TopKIndex
 from fedsocial_client.scorers.base import Scorer
-from fedsocial_client.scorers.biases import OwnBiases
 from fedsocial_client.scorers.item_table import ItemTable
 from fedsocial_client.scorers.network import NetworkScorer
 from fedsocial_common.data.ids import Names, Positions
 
 USERS_AT_ONCE = 1024
+# These scorers differ from user to user, but tell how generous a user is or when they came, and not what they like.
+NO_TASTE = frozenset({"own biases", "federated biases", "trends"})
 _SAME = 1e-6  # factors that differ by less than this differ by rounding
 
 Weighed = Sequence[tuple[Scorer, float]]
@@ -128,10 +129,10 @@ class Search:
 
 
 def _has_own_factors(weighed: Weighed, people: People, users: Positions) -> Flags:
-    """Whether a user's factors differ from a stranger's. A bias is no taste, and nor is a network's idle output."""
+    """Whether a user's factors differ from a stranger's. A network's output for no input doesn't count."""
     found = np.zeros(len(users), bool)
     for scorer, _ in weighed:
-        if isinstance(scorer, OwnBiases) or found.all():
+        if scorer.name in NO_TASTE or found.all():
             continue
         differs = (np.abs(scorer.users[users] - scorer.users[-1]) > _SAME).any(axis=1)
         if isinstance(scorer, NetworkScorer):

@@ -9,6 +9,7 @@ from fedsocial_client.data.rows import Flags, Singles
 from fedsocial_common.data.ids import Positions
 
 _BOX = 1024
+_FEW = 0.5  # of a box's items. If fewer are allowed, it pays to copy their factors and score only those
 _TIE = 1e-6  # a box that can beat the k-th score only by rounding is passed over
 
 
@@ -71,15 +72,15 @@ class TopKIndex:
             asking = bounds[box] > best.scores[:, -1]
             rows = np.flatnonzero(asking)
             own = None if allowed is None else allowed[items] if allowed.ndim == 1 else allowed.take(items, 1)[rows]
-            if own is not None and not (kept := own if own.ndim == 1 else own.any(axis=0)).all():
+            if own is not None and (kept := own if own.ndim == 1 else own.any(axis=0)).sum() < _FEW * len(items):
                 items, factors, columns = items[kept], factors[kept], np.where(kept, np.cumsum(kept) - 1, -1)[columns]
                 own = own[..., kept]
             if not len(items):
                 continue
             scores, given = users[rows] @ factors.T, asking[user[here]] & (columns >= 0)
             np.add.at(scores, (np.cumsum(asking)[user[here][given]] - 1, columns[given]), added[here][given])
-            if own is not None and own.ndim == 2:
-                np.putmask(scores, ~own, -np.inf)
+            if own is not None:
+                np.copyto(scores, -np.inf, where=~own)
             best.offer(rows, first + items, scores)
 
     def _boxed(self, bonus: scipy.sparse.coo_array, first: int) -> tuple[Positions, Positions, Singles]:
