@@ -119,7 +119,7 @@ def answering(folder, users, items):
     }
     with serving(link) as server:
         for name, requests in cases.items():
-            seconds, cpu = np.array([_timed(server, *requests()) for _ in range(201)][1:]).T
+            seconds, cpu = np.array([_timed(server, *requests()) for _ in range(101)][1:]).T
             yield name, _spread(seconds), duration(cpu.mean())
         load = under_load(server, link, users, items)
     rate = f"{len(load.seconds) / load.lasted:,.0f} a second, {_spread(load.seconds)}"

@@ -116,7 +116,10 @@ def refit_run(run: FinishedRun, client_data: Mapping[str, ClientData], *, afresh
         # On a real client, a link that names another client means a namesake who lives there.
         own, outcome = without_links_to(own, gone, None if run.is_simulation else name), run.outcomes[name]
         left_out = outcome.left_out[positions(outcome.left_out, gone) < 0]
-        outcomes[name] = replace(outcome, remote_friends=outcome.remote_friends.named_in(own.links), left_out=left_out)
+        remote = (
+            outcome.remote_friends.named_in(own.links) if len(outcome.remote_friends.names) else outcome.remote_friends
+        )
+        outcomes[name] = replace(outcome, remote_friends=remote, left_out=left_out)
         elsewhere = set(own.links.clients.names) - {name, ""}
         fitted[name] = refit_site(run.task, run.models[name], own, elsewhere, outcomes[name], afresh=afresh or removes)
 

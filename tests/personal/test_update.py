@@ -163,6 +163,20 @@ def test_a_few_new_rows_embed_only_their_users_and_those_who_name_them(copy, tab
     assert not np.allclose(copy.recommend(user, k=2).score, before.score[1:])
 
 
+def test_a_user_is_embedded_again_once_their_friends_rows_have_changed_much(tables, monkeypatch):
+    ratings, (user, friend) = tables[0], tables[0].user.value_counts().index[[5, 0]]
+    link = pd.DataFrame({"user": [user], "friend": [friend]})
+    run = fedsocial.simulate(ratings, friends=link, clients=1, rounds=1, seed=0)
+    touched, refit = [], NetworkScorer.folding_in_touched
+    monkeypatch.setattr(
+        NetworkScorer, "folding_in_touched", lambda *given: touched.append(len(given[2].touched)) or refit(*given)
+    )
+    theirs = ratings[ratings.user == friend].assign(rating=lambda rows: rows.rating % 5 + 1)
+    for rows, users in (theirs[:1], 1), (theirs, 2):
+        run.update(rows)
+        assert touched[-1] == users
+
+
 @pytest.mark.parametrize("task", ["rating", "ranking"])
 def test_rows_given_as_valid_are_never_recommended_back_also_after_an_update(tables, task):
     valid = tables[0].groupby("user").nth(2)

@@ -23,6 +23,9 @@ from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.items import ItemParameters
 
 _DRIFT = 0.2  # once the rows differ by this share from those that the weights were settled on, all is fitted afresh
+# A user's factors are kept while their friends' rows change by less than this share. A few new rows reach nearly
+# everyone through some friend, and hardly move them.
+_FRIENDS_DRIFT = 0.05
 
 
 def tables_of(model: Predictor) -> ClientData:
@@ -102,19 +105,20 @@ def migrated(task: Task, outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
 
 
 def _touched(view: ItemView, earlier: SiteModel, users: Positions, before: Positions) -> Positions:
-    """The users whose rows or links differ, and those who name someone whose rows do."""
+    """The users whose rows or links differ, and those whose friends' rows differ by more than a little."""
     rows, links, old = view.graph.given, view.friendships, earlier.friendships
-    learnt_from = earlier.history.rows.total(1.0 - earlier.history.valid)
-    changed = (users < 0) | (rows.total(1.0 * (before < 0)) > 0) | (rows.counts != np.append(learnt_from, 0)[users])
-    degrees = (
-        np.bincount(links.user, minlength=len(users)),
-        np.bincount(old.user, minlength=len(earlier.users) + 1)[users],
-    )
-    touched, here = changed | (degrees[0] != degrees[1]), links.friend < len(users)
-    user, friend, stride = links.user[here], links.friend[here], len(earlier.users) + len(earlier.remote.names) + 1
-    relinked = ~np.isin(users[user] * stride + users[friend], old.user * stride + old.friend)
-    touched[user[relinked | changed[friend]]] = True
-    return np.flatnonzero(touched)
+    new = rows.total(1.0 * (before < 0))
+    lost = np.append(earlier.history.rows.total(1.0 - earlier.history.valid), 0)[users] - (rows.counts - new)
+    changed = np.maximum(new, lost) / np.maximum(rows.counts, 1)  # as a share of the user's rows
+    degree = np.bincount(links.user, minlength=len(users))
+    relinked = degree != np.bincount(old.user, minlength=len(earlier.users) + 1)[users]
+
+    here, stride = links.friend < len(users), len(earlier.users) + len(earlier.remote.names) + 1
+    user, friend = links.user[here], links.friend[here]
+    pairs, wanted = np.append(np.sort(old.user * stride + old.friend), -1), users[user] * stride + users[friend]
+    relinked[user[(pairs[np.searchsorted(pairs[:-1], wanted)] != wanted) | (users[friend] < 0)]] = True
+    friends_changed = np.bincount(user, changed[friend], len(users)) / np.maximum(degree, 1)
+    return np.flatnonzero((users < 0) | (changed > 0) | relinked | (friends_changed >= _FRIENDS_DRIFT))
 
 
 def _same_rows(graph: Graph, users: Positions, items: Positions, earlier: SiteModel) -> Positions:
