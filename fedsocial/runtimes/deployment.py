@@ -10,7 +10,7 @@ from fedsocial.serving.event_log import note_taken
 from fedsocial.serving.finished_run import FinishedRun
 from fedsocial.serving.taking_in import EventsToTrainOn
 from fedsocial.simulation.holdout import read_test
-from fedsocial_client.data.client_data import ClientData, Observed
+from fedsocial_client.data.client_data import ClientData, Observed, unseen
 from fedsocial_client.federation.app import answer, client_app
 from fedsocial_client.federation.finalise import finalise, finish_without_server
 from fedsocial_client.federation.keeping import is_delivered
@@ -53,12 +53,20 @@ class Extras:
 
     def applied(self, client_data: ClientData, given: inputs.Given) -> ClientData:
         """The tables to train on. The task isn't known yet, so the test rows are read as DATA was."""
-        client_data = self.events.added_to(client_data)
-        if self.test is not None:
-            rated = isinstance(client_data.rows, Interactions) and client_data.rows.ratings is not None
-            task = "classification" if client_data.features else "rating" if rated else "ranking"
-            client_data, self.test_rows = read_test(self.test, client_data, {**given, "task": task})
-        return client_data
+        if self.test is None:
+            return self.events.added_to(client_data)
+        rated = isinstance(client_data.rows, Interactions) and client_data.rows.ratings is not None
+        task = "classification" if client_data.features else "rating" if rated else "ranking"
+        client_data, test_rows = read_test(self.test, client_data, {**given, "task": task})
+        assert test_rows is not None
+        with_events = self.events.added_to(client_data)  # only now, so that none is set aside
+        self.test_rows = unseen(
+            str(self.test) if isinstance(self.test, float) else self.test,
+            test_rows,
+            with_events.rows,
+            "DATA with the events",
+        )
+        return with_events
 
 
 def open_site(

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from fedsocial_client.inference.population import Population
 from fedsocial_client.inference.site_model import SiteModel
 from fedsocial_common.data import tables
 from fedsocial_common.data.ids import Ids, as_names
-from fedsocial_common.data.records import ItemFeatures
 from fedsocial_common.data.spelling import require_same_spelling
 from fedsocial_common.data.tables.columns import some
 from fedsocial_common.errors import InputError
+from fedsocial_common.run_spec import RunSpec
 
-_KEPT = 64  # masks of features
+_KEPT_FLAGS = 2**26  # in the masks of the features that were asked for
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ def read_items(source: tables.Source, population: Population) -> tuple[str, ...]
 class Masks:
     """Turns filters into flags over a model's items."""
 
-    def __init__(self, item_features: Callable[[], ItemFeatures | None]) -> None:
-        self._item_features = item_features
-        self._having = lru_cache(_KEPT)(self._with_feature)
+    def __init__(self, spec: Callable[[], RunSpec]) -> None:
+        self._spec = spec  # it is read only if a feature is asked for
+        self._kept: dict[tuple[SiteModel, str], Flags] = {}
 
     def of(self, model: SiteModel, wanted: ItemFilter) -> Flags | None:
         if wanted == ANY_ITEM:
@@ -67,16 +67,20 @@ class Masks:
     @cached_property
     def _words(self) -> dict[str, list[int]]:
         """Each feature, such as "genres=Drama", goes by that name and by its word alone, in any case."""
-        features, words = self._item_features(), defaultdict(list)
+        features, words = self._spec().item_features, defaultdict(list)
         for number in [] if features is None else np.flatnonzero(~features.numeric).tolist():
             name = features.names[number].casefold()  # type: ignore[union-attr]
             words[name].append(number)
             words[name.partition("=")[2]].append(number)
         return dict(words)
 
-    def _with_feature(self, model: SiteModel, feature: str) -> Flags:
-        features, having = self._item_features(), np.zeros(model.unknown_item + 1, bool)
-        assert features is not None
-        items = features.item[np.isin(features.feature, self._words[feature.casefold()])]
-        having[model.locate(features.items[items])] = True
+    def _having(self, model: SiteModel, feature: str) -> Flags:
+        if (having := self._kept.get((model, feature))) is None:
+            features, having = self._spec().item_features, np.zeros(model.unknown_item + 1, bool)
+            assert features is not None
+            items = features.item[np.isin(features.feature, self._words[feature.casefold()])]
+            having[model.locate(features.items[items])] = True
+            if len(self._kept) * len(having) > _KEPT_FLAGS:
+                self._kept.clear()
+            self._kept[model, feature] = having
         return having

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ import numpy as np
 from fedsocial.serving.event_log import EventLog, last_taken
 from fedsocial.serving.events import NewEvent, News
 from fedsocial.serving.filters import ANY_ITEM, ItemFilter, Masks
-from fedsocial.serving.lists import Page, Recommender, Wish
+from fedsocial.serving.lists import Folded, Page, Recommender, Wish
 from fedsocial.serving.marks import known_items, marked
 from fedsocial.serving.waiting import Waiting
 from fedsocial_client.inference.fresh_users import FreshUser, with_fresh_users
@@ -41,7 +41,10 @@ class FinishedRun:
         self.population = Population(self.models)
         limits = None if self.population.classifiers else self.population.models[0].limits
         self.waiting = Waiting(events, taken, limits)
-        self.masks = Masks(lambda: self.spec.item_features)
+        # Nothing here refers back to the run, so a server frees it as soon as it has been swapped out.
+        self._spec = cache(self.folder.spec)
+        self.masks = Masks(self._spec)
+        self.folded: Folded = {}
         self._upgraded: dict[int, SiteModel] = {}
 
     @staticmethod
@@ -54,9 +57,9 @@ class FinishedRun:
             raise InputError(f"The run in {path} isn't finished. Give the command that started it again.")
         return folder
 
-    @cached_property
+    @property
     def spec(self) -> RunSpec:
-        return self.folder.spec()
+        return self._spec()
 
     @cached_property
     def is_simulation(self) -> bool:
@@ -86,7 +89,7 @@ class FinishedRun:
 
         return migrated(self.task, read_outcomes(self.folder.shared)[0])
 
-    @cached_property
+    @property
     def recommender(self) -> Recommender:
         return Recommender(self)
 

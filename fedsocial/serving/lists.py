@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _FOLDED_USERS_KEPT = 20_000  # about 10 kB each; folding one in again takes a few milliseconds
 _MOST_FLAGS = 2**25  # in the masks of users who are searched for together
 
+Folded = dict[str, tuple[News, Queries]]  # users with waiting events, as they were last folded in
+
 
 @dataclass(frozen=True)
 class Page:
@@ -85,7 +87,7 @@ class Recommender:
     def __init__(self, run: "FinishedRun") -> None:
         self._run, self._models = run, run.population.models
         self._items = max(model.unknown_item for model in self._models)
-        self._folded: dict[str, tuple[News, Queries]] = {}
+        self._folded = run.folded
 
     def lists(self, users: Sequence[str], wishes: Sequence[Wish]) -> Lists:
         """There is one wish for all the users, or one for each."""
@@ -129,7 +131,7 @@ class Recommender:
             queries = self._run.with_news(missing).queries(np.arange(len(missing)))
             kept |= {user: queries.of_user(number) for number, user in enumerate(missing)}
             if len(self._folded) > _FOLDED_USERS_KEPT:
-                self._folded = {}
+                self._folded.clear()
             self._folded |= {user: (news, kept[user]) for user, news in missing.items()}
         return Queries.joined([*([model.queries(plain)] if len(plain) else []), *map(kept.__getitem__, later)])
 

@@ -1,5 +1,6 @@
 """Items like an item, and people whom a user may know."""
 
+import logging
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +15,8 @@ from fedsocial_client.inference.search import NO_TASTE
 from fedsocial_client.inference.site_model import SiteModel
 from fedsocial_common.data.ids import Names, Positions, as_names
 from fedsocial_common.errors import InputError
+
+log = logging.getLogger("fedsocial")
 
 _ITEMS_AT_ONCE = 65_536
 _DOUBT = 1.0  # in median lengths: added to a vector's length, since a short one rests on few users
@@ -32,6 +35,8 @@ class Neighbours:
         model, (items, vectors) = site.model, site.items
         if (asked := model.locate(as_names([item]))[0]) == model.unknown_item:
             raise InputError(f"The run doesn't know the item {item!r}. Ids are text, so write it as the data does.")
+        if asked not in items:
+            log.info("The item %r has no vector, so nothing is known to be like it.", item)
         mask = self._run.masks.of(model, wanted)
         others = (items != asked) & (asked in items) & (True if mask is None else mask[items])
         place, scores = _page_of(vectors @ vectors[items == asked].sum(axis=0), others, page)

@@ -1,9 +1,11 @@
 """The HTTP API: its answers, refusals, tokens, health and metrics."""
 
+import gc
 import io
 import json
 import shutil
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -174,3 +176,18 @@ def test_metrics_and_the_log_count_requests_and_hold_no_ids(ranking):
     lines = list(map(json.loads, log.getvalue().splitlines()))
     assert [(line["method"], line["route"], line["status"]) for line in lines[:3]] == requests
     assert not any(word.lower() in (text + log.getvalue()).lower() for word in (USER, ITEMS[0], READ))
+
+
+def test_a_model_that_is_swapped_out_is_freed_without_a_collection(ranking):
+    with in_process(ranking.folder) as api:
+        api.post("/events", json=[{"user": USER, "item": ITEMS[0]}], headers=WRITING)
+        for path in (f"/recommend?user={USER}&feature=Jazz", f"/explain?user={USER}", f"/similar?item={ITEMS[0]}"):
+            api.get(path).raise_for_status()
+        old = weakref.ref(api.served().population.models[0])
+        gc.freeze()  # as `serve` does
+        try:
+            ranking.update()
+            api.get("/about")
+            assert old() is None
+        finally:
+            gc.unfreeze()
