@@ -12,7 +12,7 @@ from fedsocial_client.data.graph import Graph
 from fedsocial_client.data.outcome import Outcome, RemoteFriends
 from fedsocial_client.data.rows import Flags, Rows
 from fedsocial_client.inference.classifier import Classifier
-from fedsocial_client.inference.personal_stage import SiteFit, fit_site, fit_view
+from fedsocial_client.inference.personal_stage import SiteFit, fit_alone, fit_site, fit_view
 from fedsocial_client.inference.site_model import SiteModel
 from fedsocial_client.inference.stored_models import Predictor
 from fedsocial_client.inference.task_views import ItemView
@@ -23,6 +23,9 @@ from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.items import ItemParameters
 
 _DRIFT = 0.2  # once the rows differ by this share from those that the weights were settled on, all is fitted afresh
+# A user's factors are kept while their friends' rows change by less than this share. A few new rows reach nearly
+# everyone through some friend, and hardly move them.
+_FRIENDS_DRIFT = 0.05
 
 
 def tables_of(model: Predictor) -> ClientData:
@@ -66,6 +69,14 @@ def refit_site(
     )
 
 
+def alone_of(task: Task, client_data: ClientData, elsewhere: Collection[str], outcome: Outcome) -> Predictor:
+    """What the site would have without the federation. A run folder doesn't keep that model."""
+    contributor = contributor_for(task.settings.task)(task, client_data, elsewhere)
+    if isinstance(contributor, ItemContributor):
+        return fit_alone(ItemView(contributor, client_data, outcome), contributor).model
+    return fit_site(task, client_data, elsewhere, outcome).alone.model
+
+
 def upgraded(task: Task, model: SiteModel, client: str, outcome: Outcome) -> SiteModel:
     fit = refit_site(task, model, tables_of(model), set(model.links.clients.names) - {client, ""}, outcome, afresh=True)
     assert isinstance(fit, SiteFit) and isinstance(fit.joined.model, SiteModel)
@@ -94,19 +105,20 @@ def migrated(task: Task, outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
 
 
 def _touched(view: ItemView, earlier: SiteModel, users: Positions, before: Positions) -> Positions:
-    """The users whose rows or links differ, and those who name someone whose rows do."""
+    """The users whose rows or links differ, and those whose friends' rows differ by more than a little."""
     rows, links, old = view.graph.given, view.friendships, earlier.friendships
-    learnt_from = earlier.history.rows.total(1.0 - earlier.history.valid)
-    changed = (users < 0) | (rows.total(1.0 * (before < 0)) > 0) | (rows.counts != np.append(learnt_from, 0)[users])
-    degrees = (
-        np.bincount(links.user, minlength=len(users)),
-        np.bincount(old.user, minlength=len(earlier.users) + 1)[users],
-    )
-    touched, here = changed | (degrees[0] != degrees[1]), links.friend < len(users)
-    user, friend, stride = links.user[here], links.friend[here], len(earlier.users) + len(earlier.remote.names) + 1
-    relinked = ~np.isin(users[user] * stride + users[friend], old.user * stride + old.friend)
-    touched[user[relinked | changed[friend]]] = True
-    return np.flatnonzero(touched)
+    new = rows.total(1.0 * (before < 0))
+    lost = np.append(earlier.history.rows.total(1.0 - earlier.history.valid), 0)[users] - (rows.counts - new)
+    changed = np.maximum(new, lost) / np.maximum(rows.counts, 1)  # as a share of the user's rows
+    degree = np.bincount(links.user, minlength=len(users))
+    relinked = degree != np.bincount(old.user, minlength=len(earlier.users) + 1)[users]
+
+    here, stride = links.friend < len(users), len(earlier.users) + len(earlier.remote.names) + 1
+    user, friend = links.user[here], links.friend[here]
+    pairs, wanted = np.append(np.sort(old.user * stride + old.friend), -1), users[user] * stride + users[friend]
+    relinked[user[(pairs[np.searchsorted(pairs[:-1], wanted)] != wanted) | (users[friend] < 0)]] = True
+    friends_changed = np.bincount(user, changed[friend], len(users)) / np.maximum(degree, 1)
+    return np.flatnonzero((users < 0) | (changed > 0) | relinked | (friends_changed >= _FRIENDS_DRIFT))
 
 
 def _same_rows(graph: Graph, users: Positions, items: Positions, earlier: SiteModel) -> Positions:
