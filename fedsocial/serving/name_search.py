@@ -22,12 +22,12 @@ class NameSearch:
         # An item is found by its title first, and by its id too.
         self._ids = [*ids, *titled]
         self._names = [*(map(titles.get, ids, ids) if titled else ids), *titled]
-        folded = _folded("\n".join(name.replace("\n", " ") for name in self._names))
+        folded = _folded("\n".join(map(_single_spaced, self._names)))
         self._spelt, self._bare = _Lines(folded), _Lines(_bare(folded))
 
     def find(self, typed: str, limit: int) -> list[str]:
         """The ids whose name is what was typed, then starts with it, has a word that does, or holds it anywhere."""
-        text = _folded(" ".join(typed.split()))
+        text = _folded(_single_spaced(typed))
         if not text:
             return list(dict.fromkeys(self._ids[:limit]))
         bare = _bare(text)
@@ -62,6 +62,10 @@ class _Lines:
             line = int(self._breaks.searchsorted(at, "right")) - 1
             yield line
             start = self._breaks[line + 1] + (not text.startswith("\n"))
+
+
+def _single_spaced(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _folded(text: str) -> str:

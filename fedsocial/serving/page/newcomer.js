@@ -54,6 +54,14 @@ function showPicks(picks, run) {
   $(focused)?.focus();
 }
 
+// The items that play no part in any explanation. A rating counts even without a share: it shows how generous one is.
+function withoutEffect(items, found, run) {
+  const reasons = found.flatMap((why) => reasonsOf(why, { ratings: new Map() }));
+  if (!found.length || reasons.some((each) => each.role === "rest")) return [];
+  const used = new Set(reasons.filter((each) => each.role === "item" && (run.scale || each.share)).map((each) => each.name));
+  return items.filter((item) => !used.has(item));
+}
+
 async function newcomerResults(visit) {
   const { run, signal, fields } = visit;
   const picks = picksIn(fields);
@@ -81,10 +89,15 @@ async function newcomerResults(visit) {
   }
   const found = await ask("newcomer", { body: { items, friends, k: RECOMMENDED }, signal });
   const entries = found.map((why) => ({ item: why.item, title: titleIn(why, why.item), score: why.score, why: () => why }));
-  const used = [items.length > 0 && counted(items.length, run.scale ? "rating" : "like"), friends.length > 0 && counted(friends.length, "friend")];
+  const idle = withoutEffect(items.map(({ item }) => item), found, run).map((item) => nameOf(pickedTitles.get(item)));
+  const tooRare = idle.length > 0 && make("p", { class: "problem" }, "Too little is known about ", listed(idle), " to go by. Add something else.");
+  const counting = items.length - idle.length;
+  if (!counting && !friends.length) return [warning, tooRare];
+  const used = [counting > 0 && counted(counting, run.scale ? "rating" : "like"), friends.length > 0 && counted(friends.length, "friend")];
   return [
     make("h2", {}, "Recommended for someone new"),
     warning,
+    tooRare,
     make("p", { id: "basis" }, "Based on ", listed(nodes(used)), "."),
     recommendations(entries, { scale: run.scale, ratings: picks.items }, visit),
   ];
