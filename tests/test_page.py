@@ -320,7 +320,7 @@ def test_the_lines_and_the_sentence_show_what_counted_and_all_friends_are_accoun
 
     here, likes = sum(part["kind"] == "friend" for part in parts), (ranking.rows.user == "2").sum()
     expect(page.locator("#basis")).to_contain_text(
-        f"Based on {likes} likes and {here} of 13 friends. Friends on other sites ({13 - here}) don't count"
+        f"Based on {likes} likes and {here} of 13 friends. The rest are elsewhere"
     )
 
 
@@ -383,10 +383,13 @@ def test_a_classification_run_shows_labels_and_offers_no_items(page, tmp_path):
     ratings, friends = tables()
     features = pd.crosstab(ratings.user, ratings.item).iloc[:, 1:9].reset_index()
     labels = pd.DataFrame({"user": features.user, "label": np.where(features["item-02"], "<b>fan</b>", "<b>not</b>")})
-    with serving(tmp_path, labels, friends, task="classification", features=features) as site:
+    friends = pd.concat([friends, pd.DataFrame({"user": list(map(str, range(30, 42))), "friend": "2"})])
+    friends = pd.concat([friends, pd.DataFrame({"user": ["2"], "friend": ["abroad"]})])
+    options = {"task": "classification", "features": features, "share_with_friends": True}
+    with serving(tmp_path, labels, friends, **options) as site:
         visit(page, site, user="2", view="new")
         expect(page.locator("#labels li")).to_have_text(site.run.predict(pd.DataFrame({"user": ["2"]})).label.tolist())
-        expect(page.locator("#basis")).to_contain_text("of 13 friends")
+        expect(page.locator("#basis")).to_contain_text(re.compile("1[23] of 14 friends"))
         expect(page.locator("#tabs")).to_be_hidden()
         visit(page, site, user="nobody")
         expect(page.locator("#results h2")).to_have_text("There is no user “nobody”")

@@ -55,7 +55,7 @@ def add_page(app: FastAPI, served: Callable[[], Served], titles: Mapping[str, st
 
     @app.get("/page/profile", include_in_schema=False)
     def profile(user: Id) -> Profile | None:
-        return profile_of(served().population, user, titles)
+        return profile_of(served(), user, titles)
 
     @app.post("/page/known", include_in_schema=False)
     def known(

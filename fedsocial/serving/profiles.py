@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedsocial.serving.answers import Named
-from fedsocial_client.data.rows import Floats
+from fedsocial.serving.served import Served
+from fedsocial_client.data.rows import Flags, Floats
 from fedsocial_client.inference.population import Population
 from fedsocial_common.data.ids import Ids
 from fedsocial_common.data.records import Links
@@ -41,10 +42,11 @@ class Profile(BaseModel):
     friends: list[Friend]
 
 
-def profile_of(population: Population, user: str, titles: Mapping[str, str]) -> Profile | None:
+def profile_of(now: Served, user: str, titles: Mapping[str, str]) -> Profile | None:
+    population = now.population
     if user not in population.homes:
         return None
-    return _labelled(population, user) if population.classifiers else _with_items(population, user, titles)
+    return _labelled(now, user) if population.classifiers else _with_items(population, user, titles)
 
 
 def _with_items(population: Population, user: str, titles: Mapping[str, str]) -> Profile:
@@ -61,10 +63,14 @@ def _with_items(population: Population, user: str, titles: Mapping[str, str]) ->
     return profile.model_copy(update={"item_count": len(rows), "items": items})
 
 
-def _labelled(population: Population, user: str) -> Profile:
+def _labelled(now: Served, user: str) -> Profile:
+    population = now.population
     number, _ = population.homes[user]
     named = _named_by(population.classifiers[number].links or Links.none(), user)
     counted = {friend for friend in named if population.homes.get(friend, (-1,))[0] == number}
+    if named - counted and now.run.folder.shared.exists():  # a classifier doesn't keep whose vectors it was sent
+        remote = now.run.outcomes[list(now.run.models)[number]].remote_friends
+        counted |= named & set(remote.names[remote.friend[_rows_of(remote.users, user)]])
     return _with_friends(population, named, counted).model_copy(update={"labels": _labels(population, user)})
 
 
@@ -84,11 +90,13 @@ def _labels(population: Population, user: str) -> list[str]:
 
 
 def _named_by(links: Links, user: str) -> set[str]:
-    code = bisect_left(links.users.names, user)
-    if user not in links.users.names[code : code + 1]:
-        return set()
-    first, end = np.searchsorted(links.users.codes, [code, code + 1])
-    return set(links.friends.names[links.friends.codes[first:end]])
+    return set(links.friends.names[links.friends.codes[_rows_of(links.users, user)]])
+
+
+def _rows_of(column: Ids, user: str) -> Flags:
+    code = bisect_left(column.names, user)
+    rows: Flags = column.codes == (code if user in column.names[code : code + 1] else -1)
+    return rows
 
 
 def rating_choices(limits: tuple[float, float], given: Floats) -> list[float]:

@@ -9,7 +9,7 @@ const THICKEST_RATING = 0.125; // of the scale. A smaller share gets a thinner l
 // The API's parts that belong to no item and no friend, by how their names begin.
 const BASES = [
   { begins: "what is usual", role: "usual", title: "Starting point", detail: "usual for item and person" },
-  { begins: "the item's popularity", role: "popularity", title: "Popularity", detail: "as the model allows for it" },
+  { begins: "the item's popularity", role: "popularity", title: "Popularity", detail: "how many people like it" },
   { begins: "corrections", role: "other", title: "Other adjustments", detail: "" },
 ];
 
@@ -35,7 +35,7 @@ function because(reasons, person, sign, least) {
   const verbs = { item: person.scale ? "rated " : "likes ", friend: "is friends with " };
   const roles = [...new Set(named.map((each) => each.role))];
   const clauses = roles.map((role, at) => {
-    if (role === "popularity") return "it is popular";
+    if (role === "popularity") return "how many people like it";
     const names = named.filter((each) => each.role === role).map((each) => make("strong", {}, nameOf(each.title)));
     const needsSubject = at === 0 || roles[at - 1] === "popularity";
     return [needsSubject && [person.name ? nameOf(person.name) : "this person", " "], verbs[role], listed(names)];
@@ -119,7 +119,7 @@ function explanation(why, person) {
   return [
     make("h3", {}, "Why ", nameOf(titleIn(why, why.item)), "?"),
     make("p", { class: "sentence" }, person.scale ? ratingSentence(why, reasons, person) : rankingSentence(reasons, person)),
-    rows.length > 1 && [drawing(rows, person), note("The thicker a line, the more it counted. ", key)],
+    rows.length > 1 && [drawing(rows, person), note("The thicker a solid line, the more it counted. ", key)],
     figures(why, reasons),
   ];
 }

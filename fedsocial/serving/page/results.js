@@ -48,11 +48,10 @@ function basis(profile, run) {
   const { friend_count: all, friends_counted: counting } = profile;
   const own = run.labels ? "what is known of this user" : counted(profile.item_count, run.scale ? "rating" : "like");
   const friends = counting < all ? `${counting.toLocaleString("en")} of ${counted(all, "friend")}` : counted(all, "friend");
-  const away = all - counting;
   if (!run.labels && !profile.item_count && !counting) return "Nothing is known of this user's taste yet, so this list is not personal.";
   return [
     all ? `Based on ${own} and ${friends}.` : `Based on ${own}. They name no friends.`,
-    away > 0 && ` Friends on other sites (${away.toLocaleString("en")}) don't count, since their data stays there.`,
+    counting < all && " The rest are elsewhere and don't count, since this user's site has no data on them.",
   ];
 }
 
