@@ -248,7 +248,7 @@ def test_an_unknown_user_gets_no_list_until_an_update_brings_them(page, rating):
             break
         time.sleep(0.1)
     enter(page, "#user", "zoe")
-    expect(page.locator("#basis")).to_have_text("Based on 1 rating. They name no friends.")
+    expect(page.locator("#basis")).to_have_text("Based on 1 rating. No friends are on record.")
 
 
 @pytest.mark.slow

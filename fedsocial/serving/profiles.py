@@ -46,10 +46,11 @@ def profile_of(now: Served, user: str, titles: Mapping[str, str]) -> Profile | N
     population = now.population
     if user not in population.homes:
         return None
-    return _labelled(now, user) if population.classifiers else _with_items(population, user, titles)
+    return _labelled(now, user) if population.classifiers else _with_items(now, user, titles)
 
 
-def _with_items(population: Population, user: str, titles: Mapping[str, str]) -> Profile:
+def _with_items(now: Served, user: str, titles: Mapping[str, str]) -> Profile:
+    population = now.population
     number, position = population.homes[user]
     model, asked = population.models[number], np.array([position])
     rows, friend = model.people.rows.of_users(asked), model.friendships.of_users(asked).friend
@@ -59,7 +60,10 @@ def _with_items(population: Population, user: str, titles: Mapping[str, str]) ->
         OwnItem(id=item, title=titles.get(item, item), rating=value if model.limits else None)
         for item, value in zip(model.names_of(rows.item[best]), rows.value[best].tolist(), strict=True)
     ]
-    profile = _with_friends(population, counted | _named_by(model.links, user), counted)
+    named = counted | _named_by(model.links, user)
+    if now.run.summary["privacy"]["mode"] == "paper":  # its server passes on the vectors of friends anywhere
+        counted = {each for each in named if each in population.homes}
+    profile = _with_friends(population, named, counted)
     return profile.model_copy(update={"item_count": len(rows), "items": items})
 
 

@@ -31,7 +31,11 @@ function ratingButtons(item, given, title, { choices }) {
   const button = (rating) =>
     make(
       "button",
-      { id: `rate ${rating} ${item}`, "aria-pressed": rating === given, onclick: () => changePicks(({ items }) => items.set(item, rating)) },
+      {
+        id: `rate ${rating} ${item}`,
+        "aria-pressed": rating === given,
+        onclick: () => changePicks(({ items }) => items.set(item, rating)),
+      },
       plain(rating),
     );
   return make("div", { class: "ratings", role: "group", "aria-label": `Rating of ${title}` }, choices.map(button));
@@ -45,12 +49,16 @@ function showPicks(picks, run) {
   };
   const item = ([id, rating]) => {
     const title = pickedTitles.get(id) ?? id;
-    const prompt = rating === null && make("p", { class: "problem" }, "Choose a rating, or it won't count. Higher is better.");
+    const prompt =
+      rating === null && make("p", { class: "problem" }, "Choose a rating, or it won't count. Higher is better.");
     return entry("items", id, title, run.scale && [prompt, ratingButtons(id, rating, title, run.scale)]);
   };
   const focused = document.activeElement.id;
   fill($("picked-items"), [...picks.items].map(item));
-  fill($("picked-friends"), [...picks.friends].map((id) => entry("friends", id, id)));
+  fill(
+    $("picked-friends"),
+    [...picks.friends].map((id) => entry("friends", id, id)),
+  );
   $(focused)?.focus();
 }
 
@@ -58,7 +66,9 @@ function showPicks(picks, run) {
 function withoutEffect(items, found, run) {
   const reasons = found.flatMap((why) => reasonsOf(why, { ratings: new Map() }));
   if (!found.length || reasons.some((each) => each.role === "rest")) return [];
-  const used = new Set(reasons.filter((each) => each.role === "item" && (run.scale || each.share)).map((each) => each.name));
+  const used = new Set(
+    reasons.filter((each) => each.role === "item" && (run.scale || each.share)).map((each) => each.name),
+  );
   return items.filter((item) => !used.has(item));
 }
 
@@ -67,17 +77,26 @@ async function newcomerResults(visit) {
   const picks = picksIn(fields);
   showPicks(picks, run);
   if (Math.max(picks.items.size, picks.friends.size) > MOST_PICKS) {
-    return make("p", { class: "problem" }, `Someone new can have ${MOST_PICKS} items and ${MOST_PICKS} friends at most. Remove some.`);
+    return make(
+      "p",
+      { class: "problem" },
+      `Someone new can have ${MOST_PICKS} items and ${MOST_PICKS} friends at most. Remove some.`,
+    );
   }
   // An address may be old, or typed by hand.
-  const known = await ask("page/known", { body: { items: [...picks.items.keys()], friends: [...picks.friends] }, signal });
+  const known = await ask("page/known", {
+    body: { items: [...picks.items.keys()], friends: [...picks.friends] },
+    signal,
+  });
   if (known.items.some(({ id }) => !pickedTitles.has(id))) {
     for (const { id, title } of known.items) pickedTitles.set(id, title);
     showPicks(picks, run);
   }
   const missing = (ids, among) => [...ids].filter((id) => !among.some((each) => each.id === id));
   const unknown = [...missing(picks.items.keys(), known.items), ...missing(picks.friends, known.friends)];
-  const warning = unknown.length > 0 && make("p", { class: "problem" }, "Not known here, and so left out: ", listed(unknown.map(nameOf)), ".");
+  const warning =
+    unknown.length > 0 &&
+    make("p", { class: "problem" }, "Not known here, and so left out: ", listed(unknown.map(nameOf)), ".");
 
   const items = known.items
     .map(({ id }) => ({ item: id, rating: run.scale ? picks.items.get(id) : null }))
@@ -85,15 +104,32 @@ async function newcomerResults(visit) {
   const friends = known.friends.map(({ id }) => id);
   if (!items.length && !friends.length) {
     const first = run.scale ? "Add an item and give it a rating" : "Add something that this person likes";
-    return [warning, make("p", { class: "note" }, `${first}, or add a friend, and recommendations appear here. Nothing is saved.`)];
+    return [
+      warning,
+      make("p", { class: "note" }, `${first}, or add a friend, and recommendations appear here. Nothing is saved.`),
+    ];
   }
   const found = await ask("newcomer", { body: { items, friends, k: RECOMMENDED }, signal });
-  const entries = found.map((why) => ({ item: why.item, title: titleIn(why, why.item), score: why.score, why: () => why }));
-  const idle = withoutEffect(items.map(({ item }) => item), found, run).map((item) => nameOf(pickedTitles.get(item)));
-  const tooRare = idle.length > 0 && make("p", { class: "problem" }, "Too little is known about ", listed(idle), " to go by. Add something else.");
+  const entries = found.map((why) => ({
+    item: why.item,
+    title: titleIn(why, why.item),
+    score: why.score,
+    why: () => why,
+  }));
+  const idle = withoutEffect(
+    items.map(({ item }) => item),
+    found,
+    run,
+  ).map((item) => nameOf(pickedTitles.get(item)));
+  const tooRare =
+    idle.length > 0 &&
+    make("p", { class: "problem" }, "Too little is known about ", listed(idle), " to go by. Add something else.");
   const counting = items.length - idle.length;
   if (!counting && !friends.length) return [warning, tooRare];
-  const used = [counting > 0 && counted(counting, run.scale ? "rating" : "like"), friends.length > 0 && counted(friends.length, "friend")];
+  const used = [
+    counting > 0 && counted(counting, run.scale ? "rating" : "like"),
+    friends.length > 0 && counted(friends.length, "friend"),
+  ];
   return [
     make("h2", {}, "Recommended for someone new"),
     warning,

@@ -109,7 +109,8 @@ function picker({ id, noun, label, action, onPick }) {
     if (event.isComposing || !["ArrowDown", "ArrowUp"].includes(event.key)) return;
     event.preventDefault();
     if (!matches.length) search();
-    else highlight(event.key === "ArrowDown" ? (active + 1) % matches.length : (active > 0 ? active : matches.length) - 1);
+    else
+      highlight(event.key === "ArrowDown" ? (active + 1) % matches.length : (active > 0 ? active : matches.length) - 1);
   };
   // The box keeps the focus, or it would close the list before the click on a match arrives.
   list.onmousedown = (event) => event.preventDefault();

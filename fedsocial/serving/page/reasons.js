@@ -20,17 +20,22 @@ const total = (parts) => parts.reduce((sum, part) => sum + part.share, 0);
 function reasonsOf(why, person) {
   const described = (part) => {
     if (part.kind === "friend") return { role: "friend", title: userName(part.name), detail: "a friend" };
-    if (part.kind !== "item") return BASES.find((base) => part.name.startsWith(base.begins)) ?? { role: "rest", title: part.name };
+    if (part.kind !== "item")
+      return BASES.find((base) => part.name.startsWith(base.begins)) ?? { role: "rest", title: part.name };
     const rating = person.ratings.get(part.name);
     const detail = !person.scale ? "liked" : rating == null ? "rated" : `rated ${plain(rating)}`;
     return { role: "item", title: titleIn(why, part.name), detail };
   };
-  return why.parts.map((part) => ({ ...part, ...described(part) })).sort((a, b) => Math.abs(b.share) - Math.abs(a.share));
+  return why.parts
+    .map((part) => ({ ...part, ...described(part) }))
+    .sort((a, b) => Math.abs(b.share) - Math.abs(a.share));
 }
 
 // The strongest few that point one way, as "ann likes A and B, and is friends with C".
 function because(reasons, person, sign, least) {
-  const pointing = reasons.filter((each) => ["item", "friend", "popularity"].includes(each.role) && sign * each.share > least);
+  const pointing = reasons.filter(
+    (each) => ["item", "friend", "popularity"].includes(each.role) && sign * each.share > least,
+  );
   const named = pointing.filter((each) => each.share / pointing[0].share >= WORTH_NAMING).slice(0, NAMED_IN_SENTENCE);
   const verbs = { item: person.scale ? "rated " : "likes ", friend: "is friends with " };
   const roles = [...new Set(named.map((each) => each.role))];
@@ -45,7 +50,9 @@ function because(reasons, person, sign, least) {
 
 function rankingSentence(reasons, person) {
   const raising = because(reasons, person, 1, 0);
-  return raising ? ["What counts most: ", raising, "."] : "Nothing speaks for it in particular. It is the best of what is left.";
+  return raising
+    ? ["What counts most: ", raising, "."]
+    : "Nothing speaks for it in particular. It is the best of what is left.";
 }
 
 function ratingSentence(why, reasons, person) {
@@ -53,10 +60,16 @@ function ratingSentence(why, reasons, person) {
   const change = why.score - usual;
   const least = NOTICEABLE * person.scale.width;
   const start = `Going by how others rate it, and how generous this person is, it would get ${usual.toFixed(2)}. `;
-  if (usual > person.scale.high && why.score === person.scale.high) return [start, `The scale ends at ${plain(why.score)}.`];
+  if (usual > person.scale.high && why.score === person.scale.high)
+    return [start, `The scale ends at ${plain(why.score)}.`];
   if (Math.abs(change) < least) return [start, "Their own taste and their friends change that very little."];
   const cause = because(reasons, person, Math.sign(change), 0);
-  return [start, `That ${change > 0 ? "rises" : "falls"} to ${why.score.toFixed(2)}`, cause && [", above all because ", cause], "."];
+  return [
+    start,
+    `That ${change > 0 ? "rises" : "falls"} to ${why.score.toFixed(2)}`,
+    cause && [", above all because ", cause],
+    ".",
+  ];
 }
 
 function drawnRows(reasons) {
@@ -64,14 +77,21 @@ function drawnRows(reasons) {
   const rows = single.slice(0, DRAWN);
   const rest = reasons.filter((each) => each.role !== "usual" && !rows.includes(each));
   const together = { role: "rest", title: "Everything else", detail: "smaller reasons, added up", share: total(rest) };
-  return [...reasons.filter((each) => each.role === "usual"), ...rows, ...(Math.abs(together.share) >= 0.005 ? [together] : [])];
+  return [
+    ...reasons.filter((each) => each.role === "usual"),
+    ...rows,
+    ...(Math.abs(together.share) >= 0.005 ? [together] : []),
+  ];
 }
 
 // The names are ordinary text beside the lines, so they keep their size on any screen.
 function drawing(rows, person) {
   // A sum of many, or the starting point, is not one reason, and its line would outshout those that are.
   const isReason = (row) => !["usual", "rest"].includes(row.role);
-  const strongest = Math.max(...rows.filter(isReason).map((row) => Math.abs(row.share)), THICKEST_RATING * (person.scale?.width ?? 0));
+  const strongest = Math.max(
+    ...rows.filter(isReason).map((row) => Math.abs(row.share)),
+    THICKEST_RATING * (person.scale?.width ?? 0),
+  );
   const tone = (row) => (!isReason(row) ? "neutral" : row.share < 0 ? "down" : "up");
   const lines = rows.map((row, at) =>
     make("path", {
@@ -102,12 +122,18 @@ function figures(why, reasons) {
       number(each.share.toFixed(3)),
       number(each.attention == null ? "" : `${(100 * each.attention).toFixed(1)}%`),
     );
-  const head = make("tr", {}, ["Reason", "Share", "Attention"].map((heading) => make("th", {}, heading)));
+  const head = make(
+    "tr",
+    {},
+    ["Reason", "Share", "Attention"].map((heading) => make("th", {}, heading)),
+  );
   return make(
     "details",
     {},
     make("summary", {}, "All the figures"),
-    note(`The shares add up to the score, ${why.score.toFixed(3)}. Attention is how closely the model looks at something, whichever item it scores. It doesn't say what counted here.`),
+    note(
+      `The shares add up to the score, ${why.score.toFixed(3)}. Attention is how closely the model looks at something, whichever item it scores. It doesn't say what counted here.`,
+    ),
     make("table", {}, make("thead", {}, head), make("tbody", {}, reasons.map(row))),
   );
 }
@@ -115,10 +141,19 @@ function figures(why, reasons) {
 function explanation(why, person) {
   const reasons = reasonsOf(why, person);
   const rows = drawnRows(reasons);
-  const key = [make("span", { class: "up" }, "Green\u00a0(+)"), " speaks for it, and ", make("span", { class: "down" }, "orange\u00a0(−)"), " against."];
+  const key = [
+    make("span", { class: "up" }, "Green\u00a0(+)"),
+    " speaks for it, and ",
+    make("span", { class: "down" }, "orange\u00a0(−)"),
+    " against.",
+  ];
   return [
     make("h3", {}, "Why ", nameOf(titleIn(why, why.item)), "?"),
-    make("p", { class: "sentence" }, person.scale ? ratingSentence(why, reasons, person) : rankingSentence(reasons, person)),
+    make(
+      "p",
+      { class: "sentence" },
+      person.scale ? ratingSentence(why, reasons, person) : rankingSentence(reasons, person),
+    ),
     rows.length > 1 && [drawing(rows, person), note("The thicker a solid line, the more it counted. ", key)],
     figures(why, reasons),
   ];

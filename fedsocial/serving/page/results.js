@@ -5,7 +5,8 @@ const narrow = matchMedia("(max-width: 760px)");
 
 // Each entry has an `item`, a `title`, a `score`, and `why`, which gives its explanation. `visit` is as in start.js.
 function recommendations(entries, person, visit) {
-  if (!entries.length) return make("p", { class: "card" }, "There is nothing left to recommend: this person has every item.");
+  if (!entries.length)
+    return make("p", { class: "card" }, "There is nothing left to recommend: this person has every item.");
   const panel = make("div", { id: "why", class: "card" });
   let explaining = new AbortController();
 
@@ -38,8 +39,17 @@ function recommendations(entries, person, visit) {
       make("span", { class: "hint" }, "Why?"),
     ),
   );
-  const list = make("ol", { id: "recommendations" }, buttons.map((button) => make("li", {}, button)));
-  open(Math.max(0, entries.findIndex((entry) => entry.item === visit.fields.get("why"))));
+  const list = make(
+    "ol",
+    { id: "recommendations" },
+    buttons.map((button) => make("li", {}, button)),
+  );
+  open(
+    Math.max(
+      0,
+      entries.findIndex((entry) => entry.item === visit.fields.get("why")),
+    ),
+  );
   const scale = person.scale && `from ${plain(person.scale.low)} to ${plain(person.scale.high)}`;
   return [scale && note(`Each number is the rating that this person is expected to give, ${scale}.`), list];
 }
@@ -47,17 +57,31 @@ function recommendations(entries, person, visit) {
 function basis(profile, run) {
   const { friend_count: all, friends_counted: counting } = profile;
   const own = run.labels ? "what is known of this user" : counted(profile.item_count, run.scale ? "rating" : "like");
-  const friends = counting < all ? `${counting.toLocaleString("en")} of ${counted(all, "friend")}` : counted(all, "friend");
-  if (!run.labels && !profile.item_count && !counting) return "Nothing is known of this user's taste yet, so this list is not personal.";
+  const friends =
+    counting < all ? `${counting.toLocaleString("en")} of ${counted(all, "friend")}` : counted(all, "friend");
+  if (!run.labels && !profile.item_count && !counting)
+    return "Nothing is known of this user's taste yet, so this list is not personal.";
   return [
-    all ? `Based on ${own} and ${friends}.` : `Based on ${own}. They name no friends.`,
+    all ? `Based on ${own} and ${friends}.` : `Based on ${own}. No friends are on record.`,
     counting < all && " The rest are elsewhere and don't count, since this user's site has no data on them.",
   ];
 }
 
 function some(heading, entries, count) {
-  const more = count > entries.length && make("li", { class: "note" }, `and ${(count - entries.length).toLocaleString("en")} more`);
-  return count > 0 && [make("h3", {}, heading), make("ul", { class: "tags" }, entries.map((each) => make("li", {}, each)), more)];
+  const more =
+    count > entries.length &&
+    make("li", { class: "note" }, `and ${(count - entries.length).toLocaleString("en")} more`);
+  return (
+    count > 0 && [
+      make("h3", {}, heading),
+      make(
+        "ul",
+        { class: "tags" },
+        entries.map((each) => make("li", {}, each)),
+        more,
+      ),
+    ]
+  );
 }
 
 function friendLists(profile) {
@@ -87,8 +111,21 @@ async function unknownUser(user, { run, signal }) {
   const similar = user.trim() ? await ask("users", { query: { containing: user }, signal }) : [];
   return [
     make("h2", {}, "There is no user “", nameOf(user), "”"),
-    similar.length > 0 && make("p", {}, "Did you mean ", similar.slice(0, 5).map((each, at) => [at > 0 && ", ", userLink(each.id)]), "?"),
-    make("p", {}, "Search for a user above", !run.labels && [", or ", make("a", { href: "#view=new" }, "describe someone new")], "."),
+    similar.length > 0 &&
+      make(
+        "p",
+        {},
+        "Did you mean ",
+        similar.slice(0, 5).map((each, at) => [at > 0 && ", ", userLink(each.id)]),
+        "?",
+      ),
+    make(
+      "p",
+      {},
+      "Search for a user above",
+      !run.labels && [", or ", make("a", { href: "#view=new" }, "describe someone new")],
+      ".",
+    ),
   ];
 }
 
@@ -97,12 +134,24 @@ async function userResults(user, visit) {
   const profile = await ask("page/profile", { query: { user }, signal });
   if (!profile) return unknownUser(user, visit);
   if (run.labels) {
-    return [make("h2", {}, profile.labels.length > 1 ? "Labels for " : "Label for ", nameOf(userName(user))), labelsOf(profile, run)];
+    return [
+      make("h2", {}, profile.labels.length > 1 ? "Labels for " : "Label for ", nameOf(userName(user))),
+      labelsOf(profile, run),
+    ];
   }
   const rows = await ask("recommend", { query: { user, k: RECOMMENDED }, signal });
-  const entries = rows.map((row) => ({ ...row, why: (signal) => ask("explain", { query: { user, item: row.item }, signal }) }));
-  const person = { name: userName(user), scale: run.scale, ratings: new Map(profile.items.map((item) => [item.id, item.rating])) };
-  const items = profile.items.slice(0, ITEMS_LISTED).map((item) => [nameOf(item.title), run.scale && make("span", { class: "note" }, ` rated ${plain(item.rating)}`)]);
+  const entries = rows.map((row) => ({
+    ...row,
+    why: (signal) => ask("explain", { query: { user, item: row.item }, signal }),
+  }));
+  const person = {
+    name: userName(user),
+    scale: run.scale,
+    ratings: new Map(profile.items.map((item) => [item.id, item.rating])),
+  };
+  const items = profile.items
+    .slice(0, ITEMS_LISTED)
+    .map((item) => [nameOf(item.title), run.scale && make("span", { class: "note" }, ` rated ${plain(item.rating)}`)]);
   return [
     make("h2", {}, "Recommended for ", nameOf(userName(user))),
     make("p", { id: "basis" }, basis(profile, run)),

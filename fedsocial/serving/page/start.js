@@ -10,10 +10,17 @@ async function describeRun(signal) {
   $("tagline").textContent = labels
     ? `Predicted labels for ${counted(about.users, "user")}.`
     : `Recommendations for ${counted(about.users, "user")}, and why.`;
-  fill($("report"), about.summary.map((line) => make("li", {}, line)));
+  fill(
+    $("report"),
+    about.summary.map((line) => make("li", {}, line)),
+  );
   $("tabs").hidden = labels;
   $("about").hidden = false;
-  return { labels, example: about.example_user, scale: ratings.length ? { low, high, width: high - low, choices: ratings } : null };
+  return {
+    labels,
+    example: about.example_user,
+    scale: ratings.length ? { low, high, width: high - low, choices: ratings } : null,
+  };
 }
 
 function addPickers() {
