@@ -24,7 +24,7 @@ from tests.support import command, frames
 
 expect.set_options(timeout=30_000)
 
-TOKEN = "a token+that is/long enough"
+TOKEN, WRITE_TOKEN = "a token+that is/long enough", "another that is long enough"
 HOSTILE_USER, HOSTILE_ITEM, HOSTILE_TITLE = (
     "<b>ann</b> &#=+%",
     "<img src=x onerror=alert(1)>",
@@ -105,7 +105,7 @@ def serving(folder, rows, friends, **options):
     titles |= TITLES | {HOSTILE_ITEM: HOSTILE_TITLE}
     pd.DataFrame({"item": list(titles), "name": list(titles.values())}).to_csv(folder / "names.csv", index=False)
     words = command("serve", run.folder, "--port", 0, "--item-names", folder / "names.csv")
-    environment = os.environ | {"FEDSOCIAL_TOKEN": TOKEN}
+    environment = os.environ | {"FEDSOCIAL_TOKEN": TOKEN, "FEDSOCIAL_WRITE_TOKEN": WRITE_TOKEN}
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, env=environment) as process:
         try:
             address = next(found[0] for line in process.stderr if (found := re.search(r"http://127.0.0.1:\d+", line)))
@@ -249,6 +249,26 @@ def test_an_unknown_user_gets_no_list_until_an_update_brings_them(page, rating):
         time.sleep(0.1)
     enter(page, "#user", "zoe")
     expect(page.locator("#basis")).to_have_text("Based on 1 rating. No friends are on record.")
+
+
+@pytest.mark.slow
+def test_events_and_forgetting_show_at_once(page, ranking):
+    def write(path, body):
+        ranking.api.post(path, json=body, headers={"Authorization": f"Bearer {WRITE_TOKEN}"}).raise_for_status()
+
+    visit(page, ranking)
+    write("/events", [{"user": "Noël", "friend": "abroad"}])
+    enter(page, "#user", "noel")
+    expect(page.locator("#basis")).to_contain_text("Based on 0 likes and 0 of 1 friend.")
+    expect(page.locator("#results")).to_contain_text("the same for anyone")
+    write("/events", [{"user": "Noël", "item": "item-03"}, {"user": "Noël", "friend": "abroad", "trust": 0}])
+    page.reload()
+    expect(page.locator("#basis")).to_have_text("Based on 1 like. No friends are on record.")
+    expect(page.locator("#results")).not_to_contain_text("the same for anyone")
+    write("/forget", {"users": ["Noël"]})
+    page.reload()
+    expect(page.locator("#results h2")).to_have_text("There is no user “Noël”")
+    expect(page.locator("#results")).not_to_contain_text("Did you mean")
 
 
 @pytest.mark.slow

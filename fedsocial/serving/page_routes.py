@@ -40,7 +40,12 @@ def add_page(app: FastAPI, served: Callable[[], Served], titles: Mapping[str, st
     @app.get("/users")
     def users(containing: Id = "") -> list[Named]:
         """Up to 20 users, the best match first. Case, accents and punctuation don't matter."""
-        return [Named(id=user, title=user) for user in user_search.of(served()).find(containing, _SUGGESTIONS)]
+        now = served()
+        found = user_search.of(now).find(containing, _SUGGESTIONS)
+        # Users whom only waiting events name aren't in the index. The list is a copy, since events keep arriving.
+        if fresh := [user for user in list(now.run.waiting.news) if user not in now.population.homes]:
+            found = NameSearch(sorted(found + fresh, key=len), {}).find(containing, _SUGGESTIONS)
+        return [Named(id=user, title=user) for user in found]
 
     @app.get("/items")
     def items(containing: Id = "") -> list[Named]:
@@ -55,18 +60,18 @@ def add_page(app: FastAPI, served: Callable[[], Served], titles: Mapping[str, st
 
     @app.get("/page/profile", include_in_schema=False)
     def profile(user: Id) -> Profile | None:
-        return profile_of(served(), user, titles)
+        return profile_of(served().run, user, titles)
 
     @app.post("/page/known", include_in_schema=False)
     def known(
         items: Annotated[list[Id], Body(max_length=200)], friends: Annotated[list[Id], Body(max_length=200)]
     ) -> dict[str, list[Named]]:
         """Those that the run knows, of what an address names."""
-        population, asked = served().population, np.array(items, object)
-        found = np.any([model.locate(asked) < model.unknown_item for model in population.models], axis=0)
+        run, asked = served().run, np.array(items, object)
+        found = np.any([model.locate(asked) < model.unknown_item for model in run.population.models], axis=0)
         return {
             "items": [named(item) for item in asked[found]],
-            "friends": [Named(id=user, title=user) for user in friends if user in population.homes],
+            "friends": [Named(id=user, title=user) for user in friends if run.knows(user)],
         }
 
     @app.get("/", include_in_schema=False)

@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedsocial.serving.answers import Named
-from fedsocial.serving.served import Served
+from fedsocial.serving.events import News
+from fedsocial.serving.finished_run import FinishedRun
 from fedsocial_client.data.rows import Flags, Floats
 from fedsocial_client.inference.population import Population
 from fedsocial_common.data.ids import Ids
@@ -42,45 +43,42 @@ class Profile(BaseModel):
     friends: list[Friend]
 
 
-def profile_of(now: Served, user: str, titles: Mapping[str, str]) -> Profile | None:
-    population = now.population
-    if user not in population.homes:
+def profile_of(run: FinishedRun, user: str, titles: Mapping[str, str]) -> Profile | None:
+    if not run.knows(user):
         return None
-    return _labelled(now, user) if population.classifiers else _with_items(now, user, titles)
+    return _labelled(run, user) if run.population.classifiers else _with_items(run, user, titles)
 
 
-def _with_items(now: Served, user: str, titles: Mapping[str, str]) -> Profile:
-    population = now.population
-    number, position = population.homes[user]
-    model, asked = population.models[number], np.array([position])
+def _with_items(run: FinishedRun, user: str, titles: Mapping[str, str]) -> Profile:
+    model, position = run.model_of(user)
+    asked = np.array([position])
     rows, friend = model.people.rows.of_users(asked), model.friendships.of_users(asked).friend
     best, here = np.argsort(-rows.value, kind="stable")[:_ITEMS], friend < len(model.users)
-    counted = {*model.users[friend[here]], *model.remote.names[friend[~here] - len(model.users)]}
     items = [
         OwnItem(id=item, title=titles.get(item, item), rating=value if model.limits else None)
         for item, value in zip(model.names_of(rows.item[best]), rows.value[best].tolist(), strict=True)
     ]
-    named = counted | _named_by(model.links, user)
-    if now.run.summary["privacy"]["mode"] == "paper":  # its server passes on the vectors of friends anywhere
-        counted = {each for each in named if each in population.homes}
-    profile = _with_friends(population, named, counted)
-    return profile.model_copy(update={"item_count": len(rows), "items": items})
+    counted = {*model.users[friend[here]], *model.remote.names[friend[~here] - len(model.users)]}
+    stands = dict.fromkeys(_named_by(model.links, user), True) | run.waiting.news.get(user, News()).links
+    named = counted | {each for each in stands if stands[each]}
+    if not run.has_personal_stage:  # under --privacy paper, the server passes on the vectors of friends anywhere
+        counted = set(filter(run.knows, named))
+    return _with_friends(run, named, counted).model_copy(update={"item_count": len(rows), "items": items})
 
 
-def _labelled(now: Served, user: str) -> Profile:
-    population = now.population
-    number, _ = population.homes[user]
+def _labelled(run: FinishedRun, user: str) -> Profile:
+    population, number = run.population, run.home_of(user)
     named = _named_by(population.classifiers[number].links or Links.none(), user)
-    counted = {friend for friend in named if population.homes.get(friend, (-1,))[0] == number}
-    if named - counted and now.run.folder.shared.exists():  # a classifier doesn't keep whose vectors it was sent
-        remote = now.run.outcomes[list(now.run.models)[number]].remote_friends
+    counted = {friend for friend in named if run.knows(friend) and run.home_of(friend) == number}
+    if named - counted:  # a classifier doesn't keep whose vectors it was sent
+        remote = run.outcomes[list(run.models)[number]].remote_friends
         counted |= named & set(remote.names[remote.friend[_rows_of(remote.users, user)]])
-    return _with_friends(population, named, counted).model_copy(update={"labels": _labels(population, user)})
+    return _with_friends(run, named, counted).model_copy(update={"labels": _labels(population, user)})
 
 
-def _with_friends(population: Population, named: set[str], counted: set[str]) -> Profile:
+def _with_friends(run: FinishedRun, named: set[str], counted: set[str]) -> Profile:
     friends = [
-        Friend(id=each, known=each in population.homes, counts=each in counted, labels=_labels(population, each))
+        Friend(id=each, known=run.knows(each), counts=each in counted, labels=_labels(run.population, each))
         for group in (counted, named - counted)
         for each in sorted(group, key=lambda each: (len(each), each))[:_FRIENDS]
     ]

@@ -64,12 +64,9 @@ function showPicks(picks, run) {
 
 // The items that play no part in any explanation. A rating counts even without a share: it shows how generous one is.
 function withoutEffect(items, found, run) {
-  const reasons = found.flatMap((why) => reasonsOf(why, { ratings: new Map() }));
-  if (!found.length || reasons.some((each) => each.role === "rest")) return [];
-  const used = new Set(
-    reasons.filter((each) => each.role === "item" && (run.scale || each.share)).map((each) => each.name),
-  );
-  return items.filter((item) => !used.has(item));
+  const parts = found.flatMap((why) => why.parts).filter((part) => part.kind === "item" && (run.scale || part.share));
+  const used = new Set(parts.map((part) => part.name));
+  return found.length ? items.map(({ item }) => item).filter((item) => !used.has(item)) : [];
 }
 
 async function newcomerResults(visit) {
@@ -116,11 +113,7 @@ async function newcomerResults(visit) {
     score: why.score,
     why: () => why,
   }));
-  const idle = withoutEffect(
-    items.map(({ item }) => item),
-    found,
-    run,
-  ).map((item) => nameOf(pickedTitles.get(item)));
+  const idle = withoutEffect(items, found, run).map((item) => nameOf(pickedTitles.get(item)));
   const tooRare =
     idle.length > 0 &&
     make("p", { class: "problem" }, "Too little is known about ", listed(idle), " to go by. Add something else.");
@@ -135,6 +128,7 @@ async function newcomerResults(visit) {
     warning,
     tooRare,
     make("p", { id: "basis" }, "Based on ", listed(nodes(used)), "."),
+    notPersonal(found),
     recommendations(entries, { scale: run.scale, ratings: picks.items }, visit),
   ];
 }

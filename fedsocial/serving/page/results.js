@@ -59,13 +59,15 @@ function basis(profile, run) {
   const own = run.labels ? "what is known of this user" : counted(profile.item_count, run.scale ? "rating" : "like");
   const friends =
     counting < all ? `${counting.toLocaleString("en")} of ${counted(all, "friend")}` : counted(all, "friend");
-  if (!run.labels && !profile.item_count && !counting)
-    return "Nothing is known of this user's taste yet, so this list is not personal.";
   return [
     all ? `Based on ${own} and ${friends}.` : `Based on ${own}. No friends are on record.`,
     counting < all && " The rest are elsewhere and don't count, since this user's site has no data on them.",
   ];
 }
+
+const notPersonal = (answers) =>
+  answers[0]?.only_popular &&
+  make("p", { class: "problem" }, "That is too little to tell a taste by, so this list is the same for anyone.");
 
 function some(heading, entries, count) {
   const more =
@@ -155,6 +157,7 @@ async function userResults(user, visit) {
   return [
     make("h2", {}, "Recommended for ", nameOf(userName(user))),
     make("p", { id: "basis" }, basis(profile, run)),
+    notPersonal(rows),
     profile.item_count + profile.friend_count > 0 &&
       make(
         "details",

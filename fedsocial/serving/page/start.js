@@ -59,6 +59,7 @@ function show() {
     if (!pickers.length) addPickers();
     const visit = { run, fields, signal };
     const isNew = fields.get("view") === "new" && !run.labels;
+    if (!run.example) return note("This model has no users.");
     if (!isNew && !fields.has("user")) {
       fields.set("user", run.example);
       history.replaceState(null, "", addressOf(fields));
