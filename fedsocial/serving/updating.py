@@ -91,6 +91,7 @@ def refit_run(run: FinishedRun, client_data: Mapping[str, ClientData], *, afresh
     summary = run.summary | {"updated": date.today().isoformat()}
     if len(fits) == len(fitted):
         summary |= figures_of(fits, None) if run.is_simulation else next(iter(fits.values())).figures()
+    run.folder.user_scores.unlink(missing_ok=True)  # they are of the earlier models, and of users who may have gone
     write_models(run.folder.models, models)
     write_outcomes(run.folder.shared, outcomes, read_outcomes(run.folder.shared)[1])
     if removes:

@@ -32,6 +32,11 @@ class RunFolder:
         return self.path / "models.safetensors"
 
     @property
+    def user_scores(self) -> Path:
+        """Only a simulation with test rows has them."""
+        return self.path / "user-scores.safetensors"
+
+    @property
     def summary(self) -> Path:
         return self.path / "summary.json"
 
