@@ -17,6 +17,7 @@ from fedsocial_client.data.client_data import ClientData
 from fedsocial_client.data.outcome import Outcome
 from fedsocial_client.data.rows import Flags, People
 from fedsocial_client.inference.blender import blend, judge
+from fedsocial_client.inference.exposure import with_exposure_cap
 from fedsocial_client.inference.metrics import Tally, gain_interval
 from fedsocial_client.inference.stored_models import Predictor, write_models
 from fedsocial_client.inference.task_views import ItemView, LabelView, TaskView
@@ -113,7 +114,7 @@ def _blended(view: TaskView, own: Trained | None, federated: Trained | None) -> 
     def model(weights: np.ndarray) -> Predictor:
         weight = dict(zip(names, weights.tolist(), strict=True))
         kept = {scorer.name: scorer for scorer in scorers if weight[scorer.name]}
-        return view.model(kept, {name: weight[name] for name in kept})
+        return with_exposure_cap(view.model(kept, {name: weight[name] for name in kept}))
 
     by_itself = Measured(model(alone.weights), alone_tally)
     return SiteFit(by_itself if joined is alone else Measured(model(joined.weights), joined_tally), by_itself, served)

@@ -22,6 +22,7 @@ from fedsocial_client.inference.search import Catalogue
 from fedsocial_client.inference.site_model import History, SiteModel
 from fedsocial_client.scorers.base import Scorer
 from fedsocial_client.scorers.biases import Expectation
+from fedsocial_client.scorers.exposure_cap import ExposureCap
 from fedsocial_client.scorers.fixed import FixedFactors
 from fedsocial_client.scorers.item_features import FeatureTable
 from fedsocial_client.scorers.item_table import ItemTable
@@ -59,7 +60,7 @@ def read_models(path: Path) -> dict[str, Any]:
 
 
 def _kinds() -> dict[str, type]:
-    scorers: list[type[Scorer]] = [FixedFactors, *(kind for kinds in SCORERS.values() for kind in kinds)]
+    scorers: list[type[Scorer]] = [FixedFactors, ExposureCap, *(kind for kinds in SCORERS.values() for kind in kinds)]
     return {**{kind.__name__: kind for kind in _RECORDS}, **{kind.name: kind for kind in scorers}}
 
 
