@@ -21,6 +21,7 @@ from fedsocial_common.run_spec import RunSpec
 from fedsocial_common.settings.base import flag
 from fedsocial_common.settings.data import DataFiles, RowOptions, Simulation
 from fedsocial_common.settings.deployment import Sharing
+from fedsocial_common.settings.idle import refuse_idle
 from fedsocial_common.settings.training import Training
 
 log = logging.getLogger("fedsocial")
@@ -35,8 +36,8 @@ def locate(data: tables.Source, given: Given) -> tuple[tables.Source, dict[str, 
 
     A file of the same name as a built-in set comes first.
     """
-    if isinstance(data, str) and data in datasets.DATASETS and not Path(data).is_file():
-        fetched = datasets.fetch(data)
+    if _is_built_in(data):
+        fetched = datasets.fetch(str(data))
         return fetched.data, {"friends": fetched.friends, "task": fetched.task, **given}
     if isinstance(data, str | os.PathLike):
         for main, *others in (("ratings", "friends", "valid"), ("labels", *_TABLES)):
@@ -44,6 +45,15 @@ def locate(data: tables.Source, given: Given) -> tuple[tables.Source, dict[str, 
             if found[main].paths():
                 return found[main], {name: found[name] for name in others if found[name].paths()} | dict(given)
     return data, dict(given)
+
+
+def with_task(data: tables.Source, given: Given) -> dict[str, Any]:
+    """With a built-in set's own task, and without fetching the set."""
+    return {"task": datasets.DATASETS[str(data)].task, **given} if _is_built_in(data) else dict(given)
+
+
+def _is_built_in(data: tables.Source) -> bool:
+    return isinstance(data, str) and data in datasets.DATASETS and not Path(data).is_file()
 
 
 def read_client_data(
@@ -107,6 +117,10 @@ def require_one_pipe(sources: Mapping[str, tables.Source]) -> None:
 def draw_up(given: Given, whole: ClientData | None = None) -> RunSpec:
     """A new run's spec. A simulation, which has the `whole` data, derives from it what wasn't given."""
     settings = Training.pick(given)
+    if whole is None:
+        refuse_idle(given)
+        if "personal" in settings.without:
+            raise InputError("--without personal is for simulations. A deployed client decides what it serves.")
     catalogue, feature_names = (
         None if given.get(name) is None else tables.read_names(given[name]) for name in ("catalogue", "feature_names")
     )
@@ -115,18 +129,23 @@ def draw_up(given: Given, whole: ClientData | None = None) -> RunSpec:
         check_against_public(
             whole, catalogue=catalogue, item_features=features, feature_names=feature_names, scale=settings.scale
         )
-        derived = ["catalogue"] * (catalogue is None)
         if catalogue is None:
             catalogue = as_names(sorted({*catalogue_of(whole), *(features.items if features else ())}))
         if feature_names is None and whole.features is not None:
             feature_names = whole.features.columns
-        settings = _completed(settings, whole, given, derived)
+        settings = _completed(settings, whole, given)
     elif catalogue is None:
         raise InputError(
             "A server needs --catalogue FILE: the public list of item ids, or of labels, one on each line."
         )
     names = as_names([]) if feature_names is None else feature_names
     return RunSpec(secrets.token_hex(16), settings, catalogue, names, features)
+
+
+def derived_from_data(given: Given) -> tuple[str, ...]:
+    """The public facts that a simulation takes from DATA, without noise, since they weren't given."""
+    more = {"rating": ["scale"], "classification": ["feature_names"]}.get(Training.pick(given).task, [])
+    return tuple(name for name in ("catalogue", *more) if given.get(name) is None)
 
 
 def catalogue_of(whole: ClientData) -> Names:
@@ -158,20 +177,19 @@ def _item_features(source: tables.Source | None, settings: Training, catalogue: 
     return listed
 
 
-def _completed(settings: Training, whole: ClientData, given: Given, derived: list[str]) -> Training:
-    """With the scale and `multi_label` that DATA has. `derived` names what else was taken from DATA."""
-    rows = whole.rows
+def _completed(settings: Training, whole: ClientData, given: Given) -> Training:
+    """With the scale and `multi_label` that DATA has."""
+    rows, derived = whole.rows, derived_from_data(given)
     if settings.scale is None and isinstance(rows, Interactions) and rows.ratings is not None:
         if rows.ratings.min() == rows.ratings.max():
             raise InputError("All the ratings are the same. For plays, clicks or purchases, use --task ranking.")
         settings = settings.model_copy(update={"scale": (float(rows.ratings.min()), float(rows.ratings.max()))})
-        derived = [*derived, "scale"]
     if isinstance(rows, Labels) and "multi_label" not in given and len(rows.users) > len(rows.users.names):
         settings = settings.model_copy(update={"multi_label": True})
         log.info("Some users have several labels in DATA, so this run is --multi-label.")
     if derived and settings.private:
         log.info(
             "Derived the %s from DATA, which ε doesn't cover. For real use, give %s.",
-            *(" and the ".join(derived), " and ".join(f"--{name}" for name in derived)),
+            *(" and the ".join(derived).replace("_", " "), " and ".join(map(flag, derived))),
         )
     return settings

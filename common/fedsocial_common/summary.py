@@ -9,10 +9,13 @@ Summary = dict[str, Any]
 # What a site serves: the blend with the federation's scorers, or its own, since those didn't help or were far worse.
 Served = Literal["joined", "alone", "spoilt"]
 
-_METRICS = {"rmse": "RMSE", "mae": "MAE", "ndcg": "NDCG@20", "recall": "recall@20", "micro_f1": "micro-F1"}
+LOWER_IS_BETTER = ("rmse", "mae")
+_METRICS = {"rmse": "RMSE", "mae": "MAE", "micro_f1": "micro-F1"}
+_METRICS |= {"ndcg": "NDCG@{k}", "recall": "recall@{k}", "hit_rate": "hit rate@{k}", "mrr": "MRR@{k}"}
 _NEXT_TO_NOTHING = {"rmse": 0.002, "ndcg": 0.02, "accuracy": 0.002}
 _UNPROTECTED = {
     "secure": "secure. The server saw exact sums over all clients, which carries no formal guarantee.",
+    "private": "no ε is claimed, since the mechanism {mechanism} accounts for none.",
     "paper": "paper. The server saw each user's perturbed gradient, vector and friends. There is no guarantee.",
 }
 _OWN_MODEL = {
@@ -30,7 +33,10 @@ def summarise(settings: Training, *, rounds: int, plan: dict[str, float], spent:
 
 
 def in_words(summary: Summary) -> str:
-    lines = [f"Trained {summary['model']} for {summary['task']} in {summary['rounds']} gradient rounds."]
+    rounds = f" in {summary['rounds']} gradient rounds" * (summary["rounds"] > 0)
+    lines = [f"Trained {summary['model']} for {summary['task']}{rounds}."]
+    if not summary.get("personal_stage", True):
+        lines.append("It is scored by itself, with no personal stage. Going alone has one.")
     if summary.get("shortened"):
         lines.append("Lost releases used up the budget, so the run is shorter than planned.")
     if (lost := summary["privacy"].get("plan", {}).get("lost", 0)) >= 0.005:
@@ -40,44 +46,55 @@ def in_words(summary: Summary) -> str:
         lines.append(f"{counted(left_out, 'user')} took no part and spent nothing, and get the model all the same.")
     if summary.get("test"):
         lines += [
-            f"Accuracy on {summary['measured_on']}: {_figures(summary['test'])}",
-            f"Each client going alone would have had: {_figures(summary['alone'])}",
-            _verdict(summary),
+            f"Accuracy on {summary['measured_on']}: {_figures(summary, 'test')}",
+            f"Each client going alone would have had: {_figures(summary, 'alone')}",
+            verdict(summary),
             *_by_size(summary),
-            *_own_models(summary),
-            *_little_gain(summary),
+            *own_models(summary),
+            *little_gain(summary),
         ]
     elif "test" in summary:
         lines.append("There were too few rows to measure the accuracy on.")
     else:
         lines.append("Accuracy is measured by each client and stays there: see the clients' summaries.")
-    privacy = summary["privacy"]
+    return "\n".join([*lines, *_privacy(summary["privacy"])])
+
+
+def _privacy(privacy: dict[str, Any]) -> list[str]:
     if privacy["epsilon"] is None:
-        lines.append(f"Privacy: {_UNPROTECTED[privacy['mode']]}")
+        lines = [f"Privacy: {_UNPROTECTED[privacy['mode']].format_map(privacy)}"]
     else:
-        lines.append(f"Privacy spent: ε = {privacy['epsilon']:.2f} at δ = {privacy['delta']:g}, for each user.")
-    return "\n".join(lines)
+        lines = [f"Privacy spent: ε = {privacy['epsilon']:.2f} at δ = {privacy['delta']:g}, for each user."]
+    if privacy.get("trusts_server"):
+        lines.append("The server added the noise, so it saw exact sums. Nothing protects users from the server itself.")
+    if privacy.get("groups", 1) > 1:
+        lines.append(f"The server saw a sum for each of {privacy['groups']} groups of clients.")
+    return lines
 
 
-def gain(joined: dict[str, float], alone: dict[str, float]) -> float:
-    """How much better the task's first metric is for joining, as a share of the figure alone."""
-    metric = next(iter(joined))
+def metric_name(metric: str, k: int | str = 20) -> str:
+    return _METRICS[metric].format(k=k) if metric in _METRICS else metric
+
+
+def gain(joined: dict[str, float], alone: dict[str, float], metric: str | None = None) -> float:
+    """How much better a metric is for joining, as a share of the figure alone. By default, the task's first."""
+    metric = metric or next(iter(joined))
     change = (joined[metric] - alone[metric]) / (alone[metric] or 1)
-    return -change if metric == "rmse" else change
+    return -change if metric in LOWER_IS_BETTER else change
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _figures(scores: dict[str, float]) -> str:
+def _figures(summary: Summary, trained: str) -> str:
     return ", ".join(
-        f"{name} {value:.1%}" if name == "coverage" else f"{_METRICS.get(name, name)} {value:.4f}"
-        for name, value in scores.items()
+        f"{name} {value:.1%}" if name == "coverage" else f"{metric_name(name, summary.get('k', 20))} {value:.4f}"
+        for name, value in summary[trained].items()
     )
 
 
-def _verdict(summary: Summary) -> str:
+def verdict(summary: Summary) -> str:
     change, interval = gain(summary["test"], summary["alone"]), summary.get("gain_interval")
     if not change:
         return "Joining made no difference here."
@@ -99,7 +116,7 @@ def _by_size(summary: Summary) -> list[str]:
     ]
 
 
-def _own_models(summary: Summary) -> list[str]:
+def own_models(summary: Summary) -> list[str]:
     served = [client.get("served") for client in summary.get("clients", {"": summary}).values()]
     return [
         words.format(
@@ -111,7 +128,7 @@ def _own_models(summary: Summary) -> list[str]:
     ]
 
 
-def _little_gain(summary: Summary) -> list[str]:
+def little_gain(summary: Summary) -> list[str]:
     """A simulation is where a consortium finds out, before it spends anything, whether this ε is worth it."""
     enough = _NEXT_TO_NOTHING.get(next(iter(summary["test"])), 0)
     if summary["privacy"]["mode"] != "private" or len(summary.get("clients", ())) < 2:

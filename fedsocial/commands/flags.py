@@ -12,7 +12,14 @@ from fedsocial_common.errors import InputError
 from fedsocial_common.settings.base import Settings, flag, refuse_unknown
 
 _PLACEHOLDERS = {int: "N", float: "X", Path: "FILE", str: "NAME"}
-_OWN_PLACEHOLDERS = {"start_from": "RUN", "test_from": "DATE", "weights": "KIND=NUMBER,...", "missing": "VALUE"}
+_OWN_PLACEHOLDERS = {
+    "start_from": "RUN",
+    "test_from": "DATE",
+    "weights": "KIND=NUMBER,...",
+    "missing": "VALUE",
+    "shares": "PURPOSE=SHARE,...",
+    "item": "ID",
+}
 
 
 def add_settings(parser: argparse.ArgumentParser, *groups: type[Settings]) -> None:

@@ -1,12 +1,16 @@
-"""What only a simulated client may do: fix its noise, be alone in an exact sum, and skip work that cancels."""
+"""What only a simulated client may do: fix its noise, be alone in an exact sum, skip work, and contribute otherwise."""
 
+import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from fedsocial_client.contributions.base import Contributor
+from fedsocial_client.federation.site import Site
 from fedsocial_client.privacy.guard import Guard
 from fedsocial_client.privacy.keyholder import Keyholder
 from fedsocial_common.privacy import noise
@@ -14,8 +18,22 @@ from fedsocial_common.privacy.clipping import UNIT, Layout, Terms, bounded_sum
 from fedsocial_common.privacy.masks import Words
 from fedsocial_common.privacy.release import Hold, Release
 from fedsocial_common.protocol.messages import Open, Request
+from fedsocial_common.store.storage import Arrays
 
 Seed = tuple[int, ...] | None
+Contribute = Callable[[str, Arrays, int], Iterable[Terms]]  # as `Contributor.contributions`
+Conduct = Callable[[str, Contributor[Any]], Contribute]  # what the named client does in place of its contributor
+
+
+@dataclass
+class SimulatedSite(Site):
+    conduct: Conduct | None = None
+
+    def joined(self) -> Contributor[Any]:
+        first, contributor = self.contributor is None, super().joined()
+        if first and self.conduct is not None:
+            vars(contributor)["contributions"] = self.conduct(self.name, copy.copy(contributor))
+        return contributor
 
 
 @dataclass

@@ -1,16 +1,18 @@
 """A simulation: the federation's rounds, each client's personal stage, and the comparison with going alone."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from fedsocial.simulation.federation import ROSTER, federate, simulated_sites
-from fedsocial.simulation.figures import figures_of
-from fedsocial.simulation.partition import divide
+from fedsocial.simulation.by_itself import fit_by_itself
+from fedsocial.simulation.federation import federate, federation_of, simulated_sites
+from fedsocial.simulation.figures import figures_and_tally
 from fedsocial.simulation.scenario import Scenario
-from fedsocial_client.data.client_data import Observed, fingerprint
+from fedsocial.simulation.shortcuts import Conduct
+from fedsocial_client.data.client_data import ClientData, fingerprint
 from fedsocial_client.data.outcome import Outcome
 from fedsocial_client.federation.site import Site
+from fedsocial_client.inference.metrics import Tally
 from fedsocial_client.inference.personal_stage import SiteFit, fit_site
 from fedsocial_client.inference.stored_models import Predictor
 from fedsocial_common.summary import Summary
@@ -24,53 +26,64 @@ FITTING = "Fitting each client's own network and personal model."
 
 @dataclass(frozen=True)
 class Result:
-    """`--privacy paper` has no personal stage, and so no `outcomes` for one."""
+    """`--privacy paper` and the baselines have no personal stage, and so no `outcomes` for one."""
 
     summary: Summary
     models: dict[str, Predictor]
     outcomes: dict[str, Outcome]
+    tally: Tally  # of all users, from which the summary's `test` comes
 
 
 Ending = tuple[Outcome, SiteFit]  # of one client
 Engine = Callable[[Federation, dict[str, Site]], dict[str, Ending]]  # runs the rounds and the personal stage elsewhere
+Trained = tuple[Summary, dict[str, Outcome]]
 
 
-def simulate_federation(task: Task, scenario: Scenario, engine: Engine | None = None) -> Result:
-    parts = divide(scenario.whole, scenario.simulation, task.settings.seed or 0)
+def sites_of(
+    task: Task, scenario: Scenario, parts: Mapping[str, ClientData], conduct: Conduct | None = None
+) -> dict[str, Site]:
     log.info("Simulating %d clients with %s rows.", len(parts), f"{len(scenario.whole.rows.users):,}")
     # With one seed, a run would otherwise repeat the noise of the run that it starts from.
     salt = (int(fingerprint(scenario.start), 16),) if scenario.start else ()
-    sites = simulated_sites(task, parts, shares_with_friends=scenario.sharing.share_with_friends, salt=salt)
-    del parts  # so that each client's tables are freed once it is done
-    if engine is None:
-        federation = federate(task, sites, start=scenario.start, turnout=scenario.turnout)
-        log.info(FITTING)
-        endings = {name: ending(_sharing_parameters(sites.pop(name), federation)) for name in list(sites)}
-    else:
-        federation = Federation(task, sites.keys(), ROSTER, scenario.start, turnout=scenario.turnout)
-        endings = engine(federation, sites)
+    sharing, colluders = scenario.sharing.share_with_friends, scenario.laboratory.colluders
+    return simulated_sites(task, parts, shares_with_friends=sharing, salt=salt, colluders=colluders, conduct=conduct)
+
+
+def follow_protocol(task: Task, scenario: Scenario, sites: Mapping[str, Site]) -> Trained:
+    """Every client ends with the same shared parameters, so one read-only copy serves all."""
+    federation = federate(task, sites, start=scenario.start, turnout=scenario.turnout)
+    shared = task.final(federation.progress.shared)
+    for array in shared.values():
+        array.flags.writeable = False
+    outcomes = {name: replace(site.outcome, shared=shared) for name, site in sites.items() if site.outcome}
+    return federation.summary(), outcomes
+
+
+def on_engine(task: Task, scenario: Scenario, sites: dict[str, Site], engine: Engine) -> Result:
+    federation = federation_of(task, sites, scenario.start, scenario.turnout)
+    endings = engine(federation, sites)
     fits, outcomes = (
-        {name: fit for name, (_, fit) in endings.items()},
+        {name: each[1] for name, each in endings.items()},
         {name: each[0] for name, each in endings.items()},
     )
-    return compared(federation.summary(), fits, scenario.test, outcomes)
+    return compared(scenario, federation.summary(), fits, outcomes)
 
 
 def ending(site: Site) -> Ending:
-    assert site.task and site.outcome
+    assert site.outcome
+    return site.outcome, personal_stage(site, site.outcome)
+
+
+def personal_stage(site: Site, outcome: Outcome) -> SiteFit:
+    assert site.task
+    if "personal" in site.task.settings.without:
+        return fit_by_itself(site.task, site.client_data, site.others, outcome)
     sole = not site.others and not site.task.settings.private
-    return site.outcome, fit_site(site.task, site.client_data, site.others, site.outcome, sole=sole)
+    return fit_site(site.task, site.client_data, site.others, outcome, sole=sole)
 
 
-def compared(summary: Summary, fits: dict[str, SiteFit], test: Observed | None, outcomes: dict[str, Outcome]) -> Result:
-    return Result(summary | figures_of(fits, test), {name: fit.joined.model for name, fit in fits.items()}, outcomes)
-
-
-def _sharing_parameters(site: Site, federation: Federation) -> Site:
-    """Every client has the same shared parameters, so one read-only copy serves all."""
-    assert site.final
-    shared = federation.task.final(federation.progress.shared)
-    for array in shared.values():
-        array.flags.writeable = False
-    site.final = replace(site.final, outcome=replace(site.final.outcome, shared=shared))
-    return site
+def compared(scenario: Scenario, summary: Summary, fits: dict[str, SiteFit], outcomes: dict[str, Outcome]) -> Result:
+    figures, tally = figures_and_tally(fits, scenario.test, scenario.laboratory.k)
+    personal = bool(outcomes) and "personal" not in scenario.spec.settings.without
+    about = {"derived": list(scenario.derived), "personal_stage": personal}
+    return Result(summary | about | figures, {name: fit.joined.model for name, fit in fits.items()}, outcomes, tally)

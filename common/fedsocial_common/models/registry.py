@@ -11,6 +11,7 @@ from fedsocial_common.models.fesog import FeSoG
 from fedsocial_common.models.geniepath import GeniePath, GeniePathLazy
 from fedsocial_common.models.outside import outside_network
 from fedsocial_common.models.ranking_fesog import RankingFeSoG
+from fedsocial_common.settings.laboratory import BASELINES
 from fedsocial_common.settings.training import Training
 
 MODELS: dict[str, type[Model]] = {
@@ -38,10 +39,14 @@ def _built(inputs: int, outputs: int, settings: Training, device: torch.device) 
 
 
 def _own_network(inputs: int, outputs: int, settings: Training) -> Network:
-    if settings.model not in MODELS:
+    if settings.model in BASELINES:
         raise InputError(
-            f"--model {settings.model}: choose one of {', '.join(MODELS)}, or your own as package.module:Class."
+            f"--model {settings.model} is a baseline to compare with in a simulation. It has no personal stage, and "
+            "can't be deployed, updated or explained."
         )
+    if settings.model not in MODELS:
+        names = ", ".join([*MODELS, *BASELINES])
+        raise InputError(f"--model {settings.model}: choose one of {names}, or your own as package.module:Class.")
     _refuse_idle_ablations(settings)
     ranks = (settings.model, settings.task, settings.variant) == ("fesog", "ranking", "tuned")
     kind = RankingFeSoG if ranks else MODELS[settings.model]
@@ -59,7 +64,7 @@ def _refuse_idle_ablations(settings: Training) -> None:
         "vectors": paper and "under --privacy paper the model has nothing but vectors",
     }
     for part in settings.without:
-        if absent[part]:
+        if absent.get(part):
             raise InputError(f"--without {part}: {absent[part]}. Leave that option out.")
 
 

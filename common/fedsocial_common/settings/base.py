@@ -1,7 +1,7 @@
 """What every group of settings has in common."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -10,6 +10,11 @@ from fedsocial_common.errors import InputError
 
 T = TypeVar("T")
 Listed = Annotated[tuple[T, ...], BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)]
+# Entries NAME=NUMBER, which TOML and Python may give as a mapping.
+Numbered = Annotated[
+    Listed[str],
+    BeforeValidator(lambda given: [f"{k}={v}" for k, v in given.items()] if hasattr(given, "items") else given),
+]
 
 
 class Settings(BaseModel):
@@ -29,7 +34,25 @@ class Settings(BaseModel):
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return ("-" if len(name) == 1 else "--") + name.replace("_", "-")
+
+
+def numbers_by_name(entries: Iterable[str], *, noun: str, example: str, most: float) -> dict[str, float]:
+    """From entries like the `example`'s. The names are in lower case."""
+    found = {}
+    for entry in entries:
+        name, _, text = entry.rpartition("=")
+        name = name.strip().lower()
+        try:
+            number = float(text)
+        except ValueError:
+            number = float("nan")
+        if not name or not abs(number) <= most:
+            raise ValueError(f"{entry!r} is not {noun.upper()}=NUMBER. Write it as in {example}")
+        if name in found:
+            raise ValueError(f"the {noun} {name!r} has two weights")
+        found[name] = number
+    return found
 
 
 def refuse_unknown(given: Mapping[str, Any], *groups: type[Settings]) -> None:

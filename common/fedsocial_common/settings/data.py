@@ -1,11 +1,11 @@
 """The files that a command reads, how their rows are understood, and how a simulation divides them."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from fedsocial_common.settings.base import Listed, Settings
+from fedsocial_common.settings.base import Listed, Numbered, Settings, numbers_by_name
 
 MOST_CLIENTS = 10_000
 MOST_STRENGTH = 1e15  # so that no sum of strengths overflows
@@ -28,15 +28,10 @@ class PublicFiles(Settings):
 class RowOptions(Settings):
     """How the rows of DATA, --valid and --test are understood."""
 
-    weights: Listed[str] = Field((), description="the strength of each kind of `event`, as in view=1,purchase=5")
+    weights: Numbered = Field((), description="the strength of each kind of `event`, as in view=1,purchase=5")
     missing: AsText | None = Field(None, description="skip the rows that have this in place of a value, such as -1")
     skip_incomplete: bool = Field(False, description="skip the rows that lack a user, an item or a value")
     time_format: TimeFormat | None = Field(None, description="how to read times that could mean two things")
-
-    @field_validator("weights", mode="before")
-    @classmethod
-    def _from_a_mapping(cls, weights: Any) -> Any:
-        return [f"{kind}={weight}" for kind, weight in weights.items()] if hasattr(weights, "items") else weights
 
     @field_validator("weights")
     @classmethod
@@ -81,17 +76,4 @@ class Simulation(Division):
 
 
 def _by_kind(weights: tuple[str, ...]) -> dict[str, float]:
-    found = {}
-    for entry in weights:
-        kind, _, number = entry.rpartition("=")
-        kind = kind.strip().lower()
-        try:
-            weight = float(number)
-        except ValueError:
-            weight = float("nan")
-        if not kind or not abs(weight) <= MOST_STRENGTH:
-            raise ValueError(f"{entry!r} is not KIND=NUMBER. Write it as in view=1,purchase=5")
-        if kind in found:
-            raise ValueError(f"the kind {kind!r} has two weights")
-        found[kind] = weight
-    return found
+    return numbers_by_name(weights, noun="kind", example="view=1,purchase=5", most=MOST_STRENGTH)

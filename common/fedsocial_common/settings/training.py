@@ -2,13 +2,14 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from fedsocial_common.settings.base import Listed, Settings
+from fedsocial_common.settings.base import Listed, Numbered, Settings, numbers_by_name
 
 Mode = Literal["private", "secure", "paper"]
-Ablation = Literal["attention", "vectors", "relations", "second-layer", "pseudo-items"]
+Ablation = Literal["attention", "vectors", "relations", "second-layer", "pseudo-items", "personal"]
 _LARGEST_RATING = 1e9
+_LEAST_SHARE = 0.005
 
 
 class Training(Settings):
@@ -20,10 +21,10 @@ class Training(Settings):
     model: str = Field(
         "fesog",
         description="fesog, geniepath (the default for classification), geniepath-lazy, fedgnn, fedmf, "
-        "or your own as package.module:Class",
+        "the baselines popularity, ease and lightgcn, or your own as package.module:Class",
     )
     variant: Literal["tuned", "published"] = Field("tuned", description="the model's equations")
-    layers: int = Field(2, ge=1, le=32, description="GeniePath's depth")
+    layers: int = Field(2, ge=1, le=32, description="GeniePath's depth, or LightGCN's, which has 3")
     heads: int = Field(1, ge=1, le=16, description="GeniePath's attention heads")
     width: int | None = Field(None, ge=1, le=1024, description="the length of a vector (default: by task and mode)")
     without: Listed[Ablation] = Field((), description="parts to leave out, for an ablation")
@@ -32,6 +33,8 @@ class Training(Settings):
     delta: float = Field(1e-5, gt=0, lt=1, description="the δ at which ε is stated")
     runs: int = Field(1, ge=1, le=1000, description="how many runs share that ε equally; this is one of them")
     rounds: int | None = Field(None, ge=1, le=10**6, description="gradient rounds (default: by task and mode)")
+    learning_rate: float = Field(1.0, gt=0, le=100, description="of the gradient rounds, over the tuned one")
+    shares: Numbered = Field((), description="some purposes' shares of the budget, as in counts=0.3,gradients=0.1")
     min_rows: int | None = Field(
         None, ge=1, description="the fewest rows with which a user takes part (default: 1, and more with --start-from)"
     )
@@ -39,9 +42,18 @@ class Training(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _model_by_task(cls, given: Any) -> Any:
-        classifies = isinstance(given, dict) and given.get("task") == "classification"
-        return {"model": "geniepath"} | given if classifies else given
+    def _defaults_by_task_and_model(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("task") == "classification":
+            return {"model": "geniepath"} | given
+        return {"layers": 3} | given if isinstance(given, dict) and given.get("model") == "lightgcn" else given
+
+    @field_validator("shares")
+    @classmethod
+    def _parts_of_a_whole(cls, shares: tuple[str, ...]) -> tuple[str, ...]:
+        numbers = _by_purpose(shares).values()
+        if min(numbers, default=1) < _LEAST_SHARE or sum(numbers) > 1 + 1e-9:
+            raise ValueError(f"each share must be at least {_LEAST_SHARE}, and together they can't pass 1")
+        return shares
 
     @model_validator(mode="after")
     def _scale_rises(self) -> Self:
@@ -52,8 +64,12 @@ class Training(Settings):
         return self
 
     def exact(self) -> "Training":
-        """The same model with exact sums and the usual rounds, as a site trains it on its own data."""
-        return self.model_copy(update={"privacy": "secure", "rounds": None})
+        """The same model with exact sums and the usual rounds and rate, as a site trains it on its own data."""
+        return self.model_copy(update={"privacy": "secure", "rounds": None, "learning_rate": 1.0, "shares": ()})
+
+    @property
+    def share_of_purpose(self) -> dict[str, float]:
+        return _by_purpose(self.shares)
 
     @property
     def private(self) -> bool:
@@ -64,3 +80,7 @@ class Hardware(Settings):
     """hardware"""
 
     device: Literal["cpu", "cuda"] = Field("cpu", description="where the clients' passes run")
+
+
+def _by_purpose(shares: tuple[str, ...]) -> dict[str, float]:
+    return numbers_by_name(shares, noun="purpose", example="counts=0.3,gradients=0.1", most=float("inf"))

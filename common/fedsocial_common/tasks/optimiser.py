@@ -32,3 +32,12 @@ def adam(
         key: np.asarray(value, np.float32)
         for key, value in ((name, moved), (f"{name}.mean", mean), (f"{name}.square", square))
     }
+
+
+def at_rate(before: Arrays, changed: Arrays, factor: float) -> Arrays:
+    """With each step that `adam` made `factor` times as long, under every name that the moved array has."""
+    if factor == 1:
+        return changed
+    stepped = [name for name in changed if f"{name}.mean" in changed]
+    moved = {id(changed[name]): before[name] + np.float32(factor) * (changed[name] - before[name]) for name in stepped}
+    return {name: moved.get(id(array), array) for name, array in changed.items()}

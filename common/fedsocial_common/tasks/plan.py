@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedsocial_common.errors import InputError
 from fedsocial_common.privacy.accounting import rho_of
@@ -13,6 +13,8 @@ RESERVE = 0.02  # of a run's ρ, for the releases that find a site which spoils 
 LARGEST_RELEASE = 0.25  # of a run's ρ: the most that is lost when a keyholder vanishes while it opens a sum
 # A user's budget is spent once, so later runs wait until a newcomer has a few rows to spend it on.
 LATER_MIN_ROWS = 5
+_OPENING = ("moments", "counts", "sizes")
+_LEAST_REST = 0.02  # of ρ, for the purposes that --shares would leave with nothing
 _USUAL_ROUNDS, _MOST_ROUNDS = 100, 10_000
 _RELEASES_A_ROUND, _VOIDS_A_ROUND = 100, 20
 
@@ -66,6 +68,21 @@ def with_min_rows(settings: Training, *, later_run: bool) -> Training:
     """With `min_rows` at its default, if it wasn't given. A user of classification has only one row to wait for."""
     waits = later_run and settings.private and settings.task != "classification"
     return settings.model_copy(update={"min_rows": settings.min_rows or (LATER_MIN_ROWS if waits else 1)})
+
+
+def with_shares(plan: list[Stage], shares: Mapping[str, float]) -> list[Stage]:
+    """The purposes that are named get their `shares`, and the others divide the rest in their usual proportions.
+
+    The opening statistics keep their own unless they are named, since the other proportions follow from them.
+    """
+    if not shares:
+        return plan
+    fixed = {each.purpose: each.share for each in plan if each.purpose in _OPENING}
+    fixed |= {each.purpose: shares[each.purpose] for each in plan if each.purpose in shares}
+    flexible = sum(each.share for each in plan if each.purpose not in fixed)
+    rest = max(1 - sum(fixed.values()), _LEAST_REST) if flexible else 0
+    wanted = [fixed[each.purpose] if each.purpose in fixed else each.share * rest / flexible for each in plan]
+    return [replace(each, share=share / sum(wanted)) for each, share in zip(plan, wanted, strict=True)]
 
 
 def next_step(plan: list[Stage], done: Mapping[str, int], *, budget: float | None, spent: float) -> Step | None:

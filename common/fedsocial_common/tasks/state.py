@@ -8,7 +8,8 @@ from fedsocial_common.errors import FedsocialError
 from fedsocial_common.privacy.release import Total
 from fedsocial_common.store.storage import Arrays, all_finite
 from fedsocial_common.tasks.base import Task
-from fedsocial_common.tasks.plan import Step, next_step
+from fedsocial_common.tasks.optimiser import at_rate
+from fedsocial_common.tasks.plan import Stage, Step, next_step, with_shares
 from fedsocial_common.tasks.warm_start import keep_vectors
 
 
@@ -21,8 +22,11 @@ class TrainingState:
     shared: Arrays
     done: dict[str, int] = field(default_factory=dict)  # finished steps of each purpose
 
+    def plan(self, task: Task) -> list[Stage]:
+        return with_shares(task.plan(self.shared), task.settings.share_of_purpose)
+
     def next_step(self, task: Task, *, budget: float | None = None, spent: float = 0) -> Step | None:
-        return next_step(task.plan(self.shared), self.done, budget=budget, spent=spent)
+        return next_step(self.plan(task), self.done, budget=budget, spent=spent)
 
     def inputs(self, task: Task, step: Step) -> Arrays:
         """What clients are sent for the step."""
@@ -34,9 +38,10 @@ class TrainingState:
         Raises NotFiniteError, and changes nothing, if a parameter would be NaN or infinite.
         """
         try:
-            changed = keep_vectors(self.shared, task.server_update(step, self.shared, total))
+            changed = task.server_update(step, self.shared, total)
         except np.linalg.LinAlgError:
             raise NotFiniteError(f"The sum of the {step.stage.purpose} is none that users could give.") from None
+        changed = keep_vectors(self.shared, at_rate(self.shared, changed, task.settings.learning_rate))
         loss = changed.pop("loss", None)
         if not all_finite(changed):
             raise NotFiniteError(f"The sum of the {step.stage.purpose} would make a parameter NaN or infinite.")

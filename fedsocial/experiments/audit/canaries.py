@@ -17,13 +17,14 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import betaincinv, log_ndtr, ndtr, ndtri
 
+from fedsocial.experiments.laboratory.design import Design
 from fedsocial.simulation.federation import simulated_sites
 from fedsocial_client.data.client_data import ClientData
-from fedsocial_client.data.rows import Floats
+from fedsocial_client.data.rows import Flags, Floats
 from fedsocial_client.privacy.guard import Guard
-from fedsocial_common.data.ids import as_names
+from fedsocial_common.data.ids import Positions, as_names
 from fedsocial_common.privacy.accounting import cost_of, epsilon_of, noise_for
-from fedsocial_common.privacy.clipping import Contributions, Layout
+from fedsocial_common.privacy.clipping import UNIT, Contributions, Layout, bounded_sum
 from fedsocial_common.privacy.release import Total
 from fedsocial_common.protocol.messages import Open, Request
 from fedsocial_common.run_spec import RunSpec
@@ -41,8 +42,8 @@ _LENGTH = 100  # of each of a canary's two edges, which the client has to merge 
 class Measured:
     """`claimed` is a canary's ε. `lower_bound` takes the noise to be Gaussian, and `plain_lower_bound` doesn't."""
 
-    claimed: float
-    rho: float
+    claimed: float | None  # None for a mechanism that accounts for nothing
+    rho: float | None
     delta: float
     lower_bound: float
     plain_lower_bound: float
@@ -59,6 +60,7 @@ def measure_epsilon(task: Task, requests: Sequence[Request], nobody: ClientData,
     names = as_names(map(str, np.flatnonzero(present)))
     # The rows after the canaries' hold noise alone.
     layout, attempts = Layout(0, trials + trials // 10, 1), itertools.count(1)
+    group = {"keyholders": _GROUP, "fewest": len(_GROUP), "colluders": 1, "size": layout.size}
     half = settings.model_copy(update={"runs": 2 * settings.runs})
     costs, seen, signs = [cost_of(noise=request.noise) / 2 for request in requests if request.noise], [], []
     for number, in_the_data in enumerate(_IN_THE_DATA):
@@ -70,18 +72,43 @@ def measure_epsilon(task: Task, requests: Sequence[Request], nobody: ClientData,
         # The first run has the audited run's releases, at half their cost. Each other has one, which is quicker.
         for asked, rho in zip(requests, costs if number == 0 else [sum(costs)], strict=False):
             told = {"run": spec.run, "spec": spec.digest, "attempt": next(attempts), "noise": noise_for(rho=rho)}
-            request = asked.model_copy(update=told | {"keyholders": _GROUP, "fewest": len(_GROUP), "size": layout.size})
-            # Noise that is used twice cancels for a canary whose signs differ in those two releases.
-            sign = random.choice(np.array([-1, 1], np.int8), trials)
-            user, edges = np.tile(np.arange(len(row)), 2), np.tile(row, 2)
-            canaries = Contributions.only_rows(len(row), user, edges, _LENGTH * sign[edges, None])
+            request = asked.model_copy(update=told | group)
+            sign, canaries = _canaries(row, trials, random)
             seen.append(_opened(guards, spec, request, layout, canaries))
             signs.append(sign * np.int8(len(row) > 0))
-    values = np.array(seen)
-    ratios = _log_ratios(values[:, :trials], np.array(signs), values[:, trials:])
     rho = min(float(ledger.spent_by(ledger.lists.hashes(names)).max()), limit)
-    gaussian, plain = lower_bounds(ratios[present], ratios[~present], settings.delta)
-    return Measured(epsilon_of(rho=rho, delta=settings.delta), rho, settings.delta, gaussian, plain, trials)
+    return _measured(np.array(seen), np.array(signs), present, rho, settings.delta)
+
+
+def measure_mechanism(task: Task, design: Design, requests: Sequence[Request], trials: int = TRIALS) -> Measured:
+    """One run through a mechanism that has no ledger, in a group of two honest clients and those that collude."""
+    random, layout = np.random.default_rng(task.settings.seed), Layout(0, trials + trials // 10, 1)
+    present, seen, signs = random.random(trials) < 0.5, [], []
+    rounds = [design.round(each.noise, 2 + design.settings.colluders, random) for each in requests if each.noise]
+    for round in rounds:
+        sign, canaries = _canaries(np.flatnonzero(present), trials, random)
+        uploads = [bounded_sum([canaries], layout, clip=True) / UNIT, np.zeros(layout.size)]
+        seen.append(design.released(uploads, round).astype(np.float32))
+        signs.append(sign)
+    costs = [design.cost([round]) for round in rounds]
+    rho = None if None in costs else sum(filter(None, costs))
+    return _measured(np.array(seen), np.array(signs), present, rho, task.settings.delta)
+
+
+def _canaries(row: Positions, trials: int, random: np.random.Generator) -> tuple[NDArray[np.int8], Contributions]:
+    """With random signs. Noise that is used twice cancels for a canary whose signs differ in those two releases."""
+    sign = random.choice(np.array([-1, 1], np.int8), trials)
+    user, edges = np.tile(np.arange(len(row)), 2), np.tile(row, 2)
+    return sign, Contributions.only_rows(len(row), user, edges, _LENGTH * sign[edges, None])
+
+
+def _measured(
+    seen: NDArray[np.float32], signs: NDArray[np.int8], present: Flags, rho: float | None, delta: float
+) -> Measured:
+    trials = len(present)
+    ratios = _log_ratios(seen[:, :trials], signs, seen[:, trials:])
+    gaussian, plain = lower_bounds(ratios[present], ratios[~present], delta)
+    return Measured(rho and epsilon_of(rho=rho, delta=delta), rho, delta, gaussian, plain, trials)
 
 
 def _opened(

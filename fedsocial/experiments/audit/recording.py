@@ -26,7 +26,7 @@ from fedsocial_common.store.storage import Arrays
 from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.plan import budget_of
 
-_ROUNDING = 3 / UNIT  # all the noise that an exact sum has
+ROUNDING = 3 / UNIT  # all the noise that an exact sum has
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Sum:
     layout: Layout
     values: Floats
     noise: float  # the deviation of each value
+    bound: float = 1.0  # on a user's contribution, which is the values' unit
 
     @property
     def table(self) -> Floats:
@@ -46,7 +47,7 @@ class Sum:
     def with_noise_measured(self) -> "Sum":
         """For a sum that is nearly all noise. It may have less than the server asked for."""
         measured = np.median(np.abs(self.values)) / ndtri(0.75)
-        return replace(self, noise=float(np.clip(measured, _ROUNDING, self.noise)))
+        return replace(self, noise=float(np.clip(measured, ROUNDING, self.noise)))
 
     def pooled(self, again: "Sum") -> "Sum":
         """Two noisy releases of one step, as the single release that would have cost as much."""
@@ -83,10 +84,12 @@ class RecordingGrid(LocalGrid):
             self._sums.append(new)
 
 
-def record(task: Task, parts: Mapping[str, ClientData], *, shares_with_friends: bool = False) -> list[Sum]:
+def record(
+    task: Task, parts: Mapping[str, ClientData], *, shares_with_friends: bool = False, colluders: int = 1
+) -> list[Sum]:
     """Every step of a whole run of the real apps, with their pads."""
     sums: list[Sum] = []
-    sites = simulated_sites(task, parts, shares_with_friends=shares_with_friends, masked=True)
+    sites = simulated_sites(task, parts, shares_with_friends=shares_with_friends, masked=True, colluders=colluders)
     federate(task, sites, lambda apps: RecordingGrid(apps, task, sums))
     return sums
 
@@ -141,5 +144,5 @@ def _summed(task: Task, asked: RecordDict, uploads: Sequence[Words], openings: S
     request, shared = Request.unpack(asked), messages.arrays_of(asked)
     words = np.sum(uploads, axis=0) - np.sum(openings, axis=0)
     share = share_of(request.noise or 0, fewest=request.fewest, colluders=request.colluders)
-    noise = max(share * math.sqrt(len(uploads)), _ROUNDING)
+    noise = max(share * math.sqrt(len(uploads)), ROUNDING)
     return Sum(request, shared, task.layout(request.purpose, shared), words.view(np.int64) / UNIT, noise)

@@ -4,19 +4,20 @@ import json
 import logging
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fedsocial import inputs
 from fedsocial.experiments.audit.attacks.membership import most_auc
-from fedsocial.experiments.audit.canaries import Measured, measure_epsilon
-from fedsocial.experiments.audit.recording import record
+from fedsocial.experiments.audit.canaries import Measured, measure_epsilon, measure_mechanism
+from fedsocial.experiments.audit.experiments import record_scenario
 from fedsocial.experiments.audit.scoring import Row, Trial, score
 from fedsocial.experiments.audit.targets import draw_targets
 from fedsocial.experiments.audit.trials import run_trial
-from fedsocial.experiments.modes import offered_task
+from fedsocial.experiments.laboratory.design import Design
+from fedsocial.experiments.modes import offered_task, require_offered
 from fedsocial.experiments.report import write_folder_report
 from fedsocial.experiments.report.audits import ATTACKS_FILE, DETAILS_FILE
 from fedsocial.experiments.report.content import versions
@@ -24,6 +25,8 @@ from fedsocial.simulation.partition import divide
 from fedsocial.simulation.scenario import Scenario
 from fedsocial_common.errors import InputError
 from fedsocial_common.settings.deployment import Turnout
+from fedsocial_common.settings.idle import without_idle
+from fedsocial_common.settings.laboratory import BASELINES
 from fedsocial_common.settings.training import Training
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
@@ -49,7 +52,7 @@ class Audit:
         """Every mode that is offered with these settings, or the one that --privacy names."""
         _refuse_beyond_reach(given, targets, repeats)
         scenario = Scenario.read(data, test, given)
-        offered_task(scenario.spec)
+        require_offered(scenario)
         draw_targets(divide(scenario.whole, scenario.simulation, 0), scenario.spec, 1, 0)
         modes = (given["privacy"],) if "privacy" in given else ("private", "secure", "paper")
         return cls(scenario, tuple(mode for mode in modes if _offered(scenario, mode)), targets, repeats)
@@ -58,7 +61,7 @@ class Audit:
         """One for each trial."""
         first = self.scenario.spec.settings.seed or 0
         return [
-            _changed(self.scenario, privacy=mode, seed=(first + repeat) % 2**63)
+            self.scenario.in_mode(mode).with_settings(seed=(first + repeat) % 2**63)
             for mode in self.modes
             for repeat in range(self.repeats * (_MORE_UNDER_NOISE if mode == "private" else 1))
         ]
@@ -68,9 +71,14 @@ class Audit:
         return self.scenario.inputs() | own
 
     def settings(self) -> dict[str, Any]:
-        groups = self.scenario.simulation, self.scenario.sharing, self.scenario.spec.settings
-        settings = {name: value for group in groups for name, value in group.model_dump().items()}
+        settings = without_idle(self.scenario.options())
         return settings | {"privacy": self.modes, "targets": self.targets, "repeats": self.repeats}
+
+    def caveats(self) -> dict[str, Any]:
+        scenario = self.scenario
+        design = Design.of(scenario.laboratory, [""] * scenario.simulation.clients)
+        linked = len(scenario.whole.links.users) > 0
+        return {"derived": scenario.derived, "trusts_server": design.mechanism.trusts_server, "has_links": linked}
 
 
 def audit_into(out: Path, audit: Audit, spread: Spread, command: str) -> None:
@@ -84,9 +92,9 @@ def audit_into(out: Path, audit: Audit, spread: Spread, command: str) -> None:
             log.info("%s already holds this audit.", out)
         else:
             rows, measured = _findings(audit, spread)
-            canaries = measured and asdict(measured) | {"membership_limit": most_auc(rho=measured.rho)}
+            canaries = measured and asdict(measured) | {"membership_limit": measured.rho and most_auc(rho=measured.rho)}
             details = {"canaries": canaries, "command": command, "settings": audit.settings(), "versions": versions()}
-            storage.write_json(out / DETAILS_FILE, details)
+            storage.write_json(out / DETAILS_FILE, details | audit.caveats())
             storage.write_bytes(out / ATTACKS_FILE, f"{json.dumps(rows, indent=2, allow_nan=False)}\n".encode())
         write_folder_report(out)
 
@@ -109,8 +117,11 @@ def _findings(audit: Audit, spread: Spread) -> tuple[list[Row], Measured | None]
 
 def _canaries(scenario: Scenario) -> Measured:
     task = offered_task(scenario.spec)
-    sums = record(task, divide(scenario.whole, scenario.simulation, task.settings.seed or 0))
-    return measure_epsilon(task, [each.request for each in sums], scenario.whole)
+    parts = divide(scenario.whole, scenario.simulation, task.settings.seed or 0)
+    requests = [each.request for each in record_scenario(task, scenario, parts)]
+    if scenario.laboratory.follows_protocol:
+        return measure_epsilon(task, requests, scenario.whole)
+    return measure_mechanism(task, Design.of(scenario.laboratory, list(parts)), requests)
 
 
 def _refuse_beyond_reach(given: inputs.Given, targets: int, repeats: int) -> None:
@@ -120,6 +131,10 @@ def _refuse_beyond_reach(given: inputs.Given, targets: int, repeats: int) -> Non
             "The attacks are on items, ratings and friends, so an audit takes --task rating or ranking, "
             "not classification."
         )
+    if settings.model in BASELINES:
+        raise InputError(f"The attacks are on the releases of a network, and not of the baseline {settings.model}.")
+    if given.get("k") is not None or "personal" in settings.without:
+        raise InputError("-k and --without personal change nothing that the server sees. Leave them out.")
     if given.get("start_from") is not None:
         raise InputError("An earlier run holds the targets, so none could be left out. Audit without --start-from.")
     if Turnout.pick(given) != Turnout():
@@ -132,13 +147,8 @@ def _refuse_beyond_reach(given: inputs.Given, targets: int, repeats: int) -> Non
 
 def _offered(scenario: Scenario, mode: str) -> bool:
     try:
-        offered_task(_changed(scenario, privacy=mode).spec)
+        require_offered(scenario.in_mode(mode))
     except InputError as reason:
         log.info("The audit leaves out the mode %s: %s.", mode, str(reason).split(". ")[0])
         return False
     return True
-
-
-def _changed(scenario: Scenario, **settings: Any) -> Scenario:
-    spec = scenario.spec
-    return replace(scenario, spec=replace(spec, settings=spec.settings.model_copy(update=settings)))

@@ -1,19 +1,20 @@
 """From the sums of a run to what they say of one target, with more or less knowledge of the others."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fedsocial.experiments.audit.recording import LyingServer, Sum, first_of
+from fedsocial.experiments.audit.recording import Sum, first_of
 from fedsocial.experiments.audit.targets import Target
+from fedsocial.experiments.laboratory.rounds import clipped_sum
 from fedsocial_client.contributions.registry import contributor_for
 from fedsocial_client.data.client_data import ClientData
 from fedsocial_client.data.rows import Floats
-from fedsocial_common.privacy.clipping import UNIT, bounded_sum
 from fedsocial_common.tasks.base import Task
 from fedsocial_common.tasks.items import COUNTS
 from fedsocial_common.tasks.rating import BIASES
 
 WHOLE, ISOLATED, KNOWN = "the sum of all", "one client's sum", "everyone else known"
+Lie = Callable[[Sequence[Sum]], Callable[[str], list[Sum]]]  # from the sums wanted to those of one named client
 
 
 class Replica:
@@ -27,8 +28,8 @@ class Replica:
         return cls(task, parts[name], [other for other in parts if other != name])
 
     def adds(self, release: Sum) -> Floats:
-        parts = self.contributor.contributions(release.request.purpose, release.shared, release.request.round)
-        return bounded_sum(parts, release.layout, clip=self.contributor.task.settings.private) / UNIT
+        asked = release.request
+        return clipped_sum(self.contributor, asked.purpose, release.shared, asked.round, release.bound)
 
 
 class Subtraction:
@@ -60,12 +61,12 @@ class View:
 
 
 def views(
-    task: Task, parts: Mapping[str, ClientData], sums: Sequence[Sum], targets: Sequence[Target], others: Subtraction
+    parts: Mapping[str, ClientData], sums: Sequence[Sum], targets: Sequence[Target], others: Subtraction, lie: Lie
 ) -> Iterator[dict[str, View]]:
     """For each target, the view of each variant of attack."""
     whole = {purpose: release for purpose, release in first_of(sums).items() if purpose in (COUNTS, BIASES)}
-    liar, sizes = LyingServer(task, parts, list(whole.values())), {n: len(p.rows.users.names) for n, p in parts.items()}
-    isolated = {client: first_of(liar.sums_of(client)) for client in sorted({target.client for target in targets})}
+    sums_of, sizes = lie(list(whole.values())), {n: len(p.rows.users.names) for n, p in parts.items()}
+    isolated = {client: first_of(sums_of(client)) for client in sorted({target.client for target in targets})}
     for target, *left in zip(targets, *map(others.each, whole.values()), strict=True):
         found = {
             WHOLE: View(whole, sum(sizes.values()) - 1),

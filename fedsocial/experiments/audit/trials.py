@@ -1,14 +1,16 @@
 """A trial: one mode is run with the targets and without them, and the same attacks are made on both records."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from fedsocial.experiments.audit.attacks import all_attacks
 from fedsocial.experiments.audit.evidence import Findings, Summed, Uploaded
-from fedsocial.experiments.audit.recording import record
+from fedsocial.experiments.audit.experiments import lying_server, record_scenario
 from fedsocial.experiments.audit.scoring import Trial
 from fedsocial.experiments.audit.sums import Subtraction, views
 from fedsocial.experiments.audit.targets import Knowledge, Target, draw_targets, left_out
 from fedsocial.experiments.audit.uploads import record_uploads
+from fedsocial.experiments.laboratory.design import Design
 from fedsocial.experiments.modes import offered_task
 from fedsocial.experiments.paper.protocol import Protocol
 from fedsocial.simulation.partition import divide
@@ -21,7 +23,8 @@ def run_trial(scenario: Scenario, most_targets: int) -> Trial:
     settings = scenario.spec.settings
     assert settings.seed is not None
     parts = divide(scenario.whole, scenario.simulation, settings.seed)
-    targets = draw_targets(parts, scenario.spec, most_targets, settings.seed)
+    seen = Design.of(scenario.laboratory, list(parts)).groups[0]  # one group's sum says most about its users
+    targets = draw_targets({name: parts[name] for name in seen}, scenario.spec, most_targets, settings.seed)
     names = [target.name for target in targets]
     others = left_out(scenario.whole, names)
     knowledge = Knowledge.of(others, scenario.spec)
@@ -29,7 +32,10 @@ def run_trial(scenario: Scenario, most_targets: int) -> Trial:
         both = [_on_uploads(Protocol(scenario.spec, each), targets, knowledge) for each in (scenario.whole, others)]
     else:
         without = {client: left_out(part, names) for client, part in parts.items()}
-        both = [_on_sums(scenario, each, parts, targets, knowledge) for each in (parts, without)]
+        both = [
+            _on_sums(scenario, each, {name: parts[name] for name in seen}, targets, knowledge)
+            for each in (parts, without)
+        ]
     return Trial(settings.privacy, settings.seed, *both)
 
 
@@ -49,9 +55,10 @@ def _on_sums(
     knowledge: Knowledge,
 ) -> dict[str, Findings]:
     task, found = offered_task(scenario.spec), {}
-    sums = record(task, parts, shares_with_friends=scenario.sharing.share_with_friends)
-    others = Subtraction(task, parts, targets)
-    summed = Summed(targets, knowledge, task, sums, list(views(task, parts, sums, targets, others)), others, supposed)
+    sums, seen = record_scenario(task, scenario, parts), {name: parts[name] for name in supposed}
+    others = Subtraction(task, seen, targets)
+    each_view = views(seen, sums, targets, others, partial(lying_server, task, scenario, parts))
+    summed = Summed(targets, knowledge, task, sums, list(each_view), others, supposed)
     for name, attack in all_attacks().items():
         found[name] = Findings()
         attack.on_sums(summed, found[name])

@@ -84,7 +84,7 @@ class Protocol:
             senders = np.sort(random.choice(self.raters, min(SAMPLED, len(self.raters)), replace=False))
             uploads = self.devices.upload(senders, parameters, random)
             yield parameters, uploads
-            parameters = step(parameters, uploads)
+            parameters = step(parameters, uploads, self.settings.learning_rate)
 
     def train(self) -> Trained:
         """Keeps the parameters that did best on the held-out rows. Without --rounds, stops when those stop gaining."""
@@ -95,7 +95,7 @@ class Protocol:
         for done, (parameters, uploads) in enumerate(islice(self.rounds(), last), start=1):
             if done % every and done < last:
                 continue
-            stepped = step(parameters, uploads)
+            stepped = step(parameters, uploads, self.settings.learning_rate)
             error = self._error(stepped)
             history.append({"round": done, "clients": len(uploads.senders), "held_out_rmse": error})
             log.log(logging.DEBUG if len(history) % 5 else logging.INFO, "Round %d: held-out RMSE %.4f.", done, error)

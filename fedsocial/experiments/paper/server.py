@@ -41,20 +41,20 @@ class Uploads:
     users: Sparse  # the sender's own row and each friend's, which is the friend list
 
 
-def step(parameters: Parameters, uploads: Uploads) -> Parameters:
+def step(parameters: Parameters, uploads: Uploads, pace: float = 1) -> Parameters:
     """SGD on the mean that is weighted by the senders' numbers of items. A row that nobody sent is left alone."""
-    counts = np.bincount(uploads.items.sender).astype(np.float32)
+    counts, rate = np.bincount(uploads.items.sender).astype(np.float32), pace * _RATE
     # As in the authors' code, an item's weighted sum is divided by its number of senders, not by their weights.
     return Parameters(
-        users=_moved(parameters.users, uploads.users, counts, divisors=counts),
-        items=_moved(parameters.items, uploads.items, counts, divisors=np.ones_like(counts)),
-        weights=(1 - _DECAY) * parameters.weights - _RATE * (counts @ uploads.weights) / counts.sum(),
+        users=_moved(parameters.users, uploads.users, counts, rate, divisors=counts),
+        items=_moved(parameters.items, uploads.items, counts, rate, divisors=np.ones_like(counts)),
+        weights=(1 - _DECAY) * parameters.weights - rate * (counts @ uploads.weights) / counts.sum(),
     )
 
 
-def _moved(table: Vectors, sent: Sparse, counts: Vectors, *, divisors: Vectors) -> Vectors:
+def _moved(table: Vectors, sent: Sparse, counts: Vectors, rate: float, *, divisors: Vectors) -> Vectors:
     rows, place = np.unique(sent.row, return_inverse=True)
     total = sum_rows(place, sent.values * counts[sent.sender, None], len(rows))
     moved = table.copy()
-    moved[rows] = (1 - _DECAY) * table[rows] - _RATE * total / np.bincount(place, divisors[sent.sender])[:, None]
+    moved[rows] = (1 - _DECAY) * table[rows] - rate * total / np.bincount(place, divisors[sent.sender])[:, None]
     return moved

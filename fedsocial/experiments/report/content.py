@@ -1,12 +1,15 @@
 """What a report is made of. All of it is plain text, which the template escapes."""
 
+import io
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
-from fedsocial_common.summary import _METRICS
+import numpy as np
+
+from fedsocial_common.data.tables import write_table
 
 _PACKAGES = ("fedsocial", "flwr", "torch", "numpy", "scipy", "randomgen")
 NOTHING = "–"
@@ -23,12 +26,30 @@ class Picture:
 
 @dataclass(frozen=True)
 class Table:
-    """The first `keys` columns say what a row is about. The others hold figures."""
+    """`name` is its file's. The first `keys` columns say what a row is about, and the others hold figures."""
 
+    name: str
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     keys: int = 1
+
+    @property
+    def csv(self) -> bytes:
+        text = io.StringIO()
+        write_table(text, dict(zip(self.header, np.array(self.rows, object).T, strict=True)), "csv")
+        return text.getvalue().encode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Plain sentences, with which the page opens."""
+
+    learnt: Sequence[str] = ()
+    spent: Sequence[str] = ()
+    not_covered: Sequence[str] = ()
+    gained: Sequence[str] = ()
+    poisoning: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -36,6 +57,7 @@ class Section:
     """`recipes` has the settings that repeat it, under a heading for each run."""
 
     title: str
+    findings: Findings
     paragraphs: Sequence[str]
     pictures: Sequence[Picture]
     tables: Sequence[Table]
@@ -45,10 +67,6 @@ class Section:
 
 def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
-
-
-def metric_name(metric: str) -> str:
-    return _METRICS.get(metric, metric)
 
 
 def shown(value: Any) -> str:

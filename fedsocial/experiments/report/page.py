@@ -9,6 +9,8 @@ import jinja2
 
 from fedsocial.experiments.report.audits import ATTACKS_FILE, audit_section
 from fedsocial.experiments.report.content import Section, shown, versions
+from fedsocial.experiments.report.glossary import terms_in
+from fedsocial.experiments.report.poisoning import POISONING_FILE, poisoning_section
 from fedsocial.experiments.report.runs import runs_section
 from fedsocial.experiments.report.sweeps import sweep_section
 from fedsocial.experiments.sweep.results import RESULTS
@@ -17,15 +19,20 @@ from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
 
 REPORT = "report.html"
+_HEADINGS = {
+    "learnt": "What the server can learn",
+    "spent": "What was spent",
+    "not_covered": "What isn't covered",
+    "gained": "Who gained",
+    "poisoning": "What a dishonest party can do",
+}
 
 
-def write_report(folders: Sequence[Path], out: Path) -> None:
-    """Sweeps and audits get a section each. Runs share one, which compares them."""
+def write_report(folders: Sequence[Path], out: Path) -> Path:
+    """Sweeps and audits get a section each. Runs share one, which compares them. Returns the folder of the tables."""
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"--out {out}: name a file that ends in .html.")
-    page = _render(_sections(folders))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    storage.write_bytes(out, page)
+    return _write(_sections(folders), out)
 
 
 def write_folder_report(folder: Path) -> Path:
@@ -33,8 +40,21 @@ def write_folder_report(folder: Path) -> Path:
     [section] = _sections([folder])
     for picture in section.pictures:
         storage.write_bytes(folder / f"{picture.name}.svg", picture.svg)
-    storage.write_bytes(folder / REPORT, _render([section]))
+    _write([section], folder / REPORT)
     return folder / REPORT
+
+
+def _write(sections: Sequence[Section], out: Path) -> Path:
+    """A table's file begins with its number on the page."""
+    page, folder = _render(sections), out.with_name(f"{out.stem}-tables")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Can't make the folder {folder}: {error.strerror}. Choose another --out.") from error
+    for number, table in enumerate((table for section in sections for table in section.tables), 1):
+        storage.write_bytes(folder / f"{number}-{table.name}.csv", table.csv)
+    storage.write_bytes(out, page)
+    return folder
 
 
 def _sections(folders: Sequence[Path]) -> list[Section]:
@@ -42,6 +62,8 @@ def _sections(folders: Sequence[Path]) -> list[Section]:
     for folder in {folder.resolve(): folder for folder in folders}.values():
         if (folder / ATTACKS_FILE).is_file():
             makers.append(([folder], partial(audit_section, folder)))
+        elif (folder / POISONING_FILE).is_file():
+            makers.append(([folder], partial(poisoning_section, folder)))
         elif (folder / RESULTS).is_file():
             makers.append(([folder], partial(sweep_section, folder)))
         elif not RunFolder(folder).description.is_file():
@@ -72,4 +94,18 @@ def _render(sections: Sequence[Section]) -> bytes:
         lstrip_blocks=True,
     )
     environment.filters |= {"shown": shown, "base64": lambda content: base64.b64encode(content).decode()}
-    return environment.get_template(REPORT).render(sections=sections, versions=versions()).encode(errors="replace")
+    content = {"sections": sections, "findings": _findings(sections), "terms": terms_in(sections)}
+    return environment.get_template(REPORT).render(content, versions=versions()).encode(errors="replace")
+
+
+def _findings(sections: Sequence[Section]) -> dict[str, dict[str, list[str]]]:
+    """Under each heading, each sentence once, with the titles of the sections that it holds for unless that is all."""
+    found: dict[str, dict[str, list[str]]] = {}
+    for name, heading in _HEADINGS.items():
+        for section in sections:
+            for sentence in dict.fromkeys(getattr(section.findings, name)):
+                found.setdefault(heading, {}).setdefault(sentence, []).append(section.title)
+    return {
+        heading: {sentence: titles * (len(titles) < len(sections)) for sentence, titles in sentences.items()}
+        for heading, sentences in found.items()
+    }

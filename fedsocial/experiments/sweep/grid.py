@@ -9,12 +9,12 @@ from typing import Any
 from fedsocial_common.errors import InputError
 from fedsocial_common.settings.base import refuse_unknown
 from fedsocial_common.settings.groups import SIMULATION_GROUPS
-from fedsocial_common.settings.training import Training
+from fedsocial_common.settings.idle import idle_settings, refuse_idle
 
 Values = dict[str, Any]
 
 MOST_RUNS = 10_000
-_JOINED = ("without", "columns", "scale", "weights")  # their own commas would part the values
+_JOINED = ("without", "columns", "scale", "weights", "shares")  # their own commas would part the values
 
 
 def read_varied(options: Sequence[str]) -> dict[str, list[Any]]:
@@ -37,7 +37,7 @@ def read_varied(options: Sequence[str]) -> dict[str, list[Any]]:
 def grid(varied: dict[str, list[Any]], given: Mapping[str, Any], repeats: int) -> list[Values]:
     """Every combination. Where ε is varied, so is the mode: `secure` is added, as what no noise would give.
 
-    A mode other than `private` has no ε, and so has one point for all its values.
+    Where a setting would change nothing, as ε does under `secure`, one point with None stands for all its values.
     """
     if repeats < 1:
         raise InputError(f"--repeats {repeats}: ask for at least one.")
@@ -45,15 +45,15 @@ def grid(varied: dict[str, list[Any]], given: Mapping[str, Any], repeats: int) -
         raise InputError(f"That is {runs:,} runs, and the limit is {MOST_RUNS:,}. Vary less, or repeat less.")
     if "seed" in varied and repeats > 1:
         raise InputError("Repeats count up from the seed, so those of a varied seed would overlap. Give --repeats 1.")
-    if "epsilon" not in varied:
-        return _combinations(varied)
-    modes = varied.get("privacy", [Training.pick(given).privacy])
-    if "private" not in modes:
-        raise InputError(f"ε changes nothing under --privacy {modes[0]}. Vary it under --privacy private.")
-    added = [] if "start_from" in {*given, *varied} else ["secure"]  # a run starts only from one of its own mode
-    others = [mode for mode in dict.fromkeys([*modes, *added]) if mode != "private"]
-    private = _combinations(varied | {"privacy": ["private"]})
-    return private + _combinations({**varied, "epsilon": [None], "privacy": others})
+    points = _combinations(varied)
+    refuse_idle(*({**given, **values} for values in points))
+    if "epsilon" in varied:
+        added = [] if "start_from" in {*given, *varied} else ["secure"]  # a run starts only from one of its own mode
+        others = dict.fromkeys([*varied.get("privacy", []), *added]).keys() - {"private"}
+        points = _combinations(varied | {"privacy": ["private"]})
+        points += _combinations(varied | {"privacy": sorted(others, reverse=True)})
+    merged = [values | dict.fromkeys(idle_settings({**given, **values}).keys() & values.keys()) for values in points]
+    return list({repr(values): values for values in merged}.values())
 
 
 def as_words(values: Values) -> Values:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fedsocial import inputs
-from fedsocial.experiments.modes import offered_task, simulate
+from fedsocial.experiments.modes import require_offered, simulate
 from fedsocial.experiments.report import write_folder_report
 from fedsocial.experiments.report.content import versions
 from fedsocial.experiments.sweep.grid import Values, as_words, grid
@@ -20,8 +20,8 @@ from fedsocial.simulation.scenario import Scenario
 from fedsocial_client.data.client_data import fingerprint
 from fedsocial_common.data import tables
 from fedsocial_common.errors import InputError
-from fedsocial_common.settings.data import DataFiles, PublicFiles, Simulation
-from fedsocial_common.settings.deployment import Sharing, Turnout
+from fedsocial_common.settings.data import DataFiles, PublicFiles
+from fedsocial_common.settings.idle import without_idle
 from fedsocial_common.settings.training import Training
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
@@ -48,12 +48,12 @@ class Sweep:
         cls, data: str, test: str | None, given: inputs.Given, varied: dict[str, list[Any]], repeats: int
     ) -> "Sweep":
         """Repeat r has the seed `--seed` + r at every point, so that points differ by their settings alone."""
-        reader, points = _Reader(data, test), []
+        reader, points, given = _Reader(data, test), [], inputs.with_task(data, given)
         for values in grid(varied, given, repeats):
-            own = {name: value for name, value in {**given, **values}.items() if value is not None}
+            own = without_idle({**given, **values})
             first = Training.pick(own).seed or 0
             scenarios = [reader.scenario(own | {"seed": first + repeat}) for repeat in range(repeats)]
-            offered_task(scenarios[0].spec)
+            require_offered(scenarios[0])
             divide(scenarios[0].whole, scenarios[0].simulation, first)
             points.append((values, scenarios))
         return cls(points)
@@ -64,12 +64,16 @@ class Sweep:
             "role": "sweep",
             "--vary": [as_words(values) for values, _ in self.points],
             "--repeats": len(self.points[0][1]),
-        } | {name: [first[name] for first in firsts] for name in firsts[0] if name != "role"}
+        } | {name: _unless_unset([first[name] for first in firsts]) for name in firsts[0] if name != "role"}
 
     def fixed_settings(self) -> Values:
         values, [first, *_] = self.points[0]
-        settings = first.simulation.model_dump() | first.sharing.model_dump() | first.spec.settings.model_dump()
-        return {name: value for name, value in settings.items() if name not in values}
+        return {name: value for name, value in without_idle(first.options()).items() if name not in values}
+
+
+def _unless_unset(values: list[object]) -> list[object] | None:
+    """A sweep from before a setting existed has None for it."""
+    return values if any(value is not None for value in values) else None
 
 
 class _Reader:
@@ -93,10 +97,7 @@ class _Reader:
                 log.removeFilter(self._is_news)
         read = self._read[key]
         settings = Training.pick(given | {name: getattr(read.spec.settings, name) for name in _DERIVED})
-        spec = replace(read.spec, settings=settings)
-        return replace(
-            read, spec=spec, simulation=Simulation.pick(given), sharing=Sharing.pick(given), turnout=Turnout.pick(given)
-        )
+        return replace(read, spec=replace(read.spec, settings=settings)).with_options(given)
 
     def _is_news(self, record: logging.LogRecord) -> bool:
         self._said.append(record.getMessage())

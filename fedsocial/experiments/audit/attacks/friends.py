@@ -27,7 +27,7 @@ def on_uploads(record: Uploaded, findings: Findings) -> None:
 
 def on_sums(record: Summed, findings: Findings) -> None:
     gradients = first_of(record.sums)[GRADIENTS]
-    if not gradients.layout.rows:  # under ranking, links reach only a few weights, and no item's row
+    if not gradients.layout.rows:  # under ranking, links reach only the attention's weights, and no row names a friend
         return
     tracing = Tracing(record.task, record.supposed, gradients)
     for target in record.targets:
