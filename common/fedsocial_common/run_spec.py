@@ -11,6 +11,7 @@ from fedsocial_common.data.ids import Names, as_names
 from fedsocial_common.data.packed_features import pack, unpack
 from fedsocial_common.data.records import ItemFeatures
 from fedsocial_common.settings.base import flag
+from fedsocial_common.settings.idle import idle_settings
 from fedsocial_common.settings.training import Training
 
 
@@ -54,7 +55,8 @@ class RunSpec:
         return {name: position for position, name in enumerate(self.catalogue.tolist())}
 
     def differences(self, earlier: "RunSpec") -> list[str]:
-        found = changed(earlier.settings.model_dump(), self.settings.model_dump())
+        idle = set(idle_settings(earlier.settings.model_dump()))  # 0.1.0 took these, which can't be given again
+        found = changed(earlier.settings.model_dump(), self.settings.model_dump(exclude=idle))
         if self.catalogue.tolist() != earlier.catalogue.tolist():
             found.append("the catalogue differs")
         if self.feature_names.tolist() != earlier.feature_names.tolist():

@@ -100,7 +100,7 @@ class Steps:
                 log.info("Summed the %s of %d clients.%s", stage.purpose, len(summed), remarks)
             return
         if done == 1:
-            shares = [f"{each.purpose} {each.share * (1 - RESERVE):.0%}" for each in self.task.plan(progress.shared)]
+            shares = [f"{each.purpose} {each.share * (1 - RESERVE):.0%}" for each in progress.plan(self.task)]
             budget = f"the budget goes to {', '.join(shares)}, reserve {RESERVE:.0%}" if step.rho else ""
             parts = f"{stage.releases} gradient rounds", self.task.describe(progress.shared), budget
             log.info("Plan: %s.", "; ".join(filter(None, parts)))
