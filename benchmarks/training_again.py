@@ -15,6 +15,7 @@ from fedsocial.experiments.modes import simulate, simulate_into
 from fedsocial.simulation.scenario import Scenario
 from fedsocial_common.data import tables
 from fedsocial_common.data.ids import hash_uniform, keys
+from fedsocial_common.settings.idle import without_idle
 
 FIRST_SHARE = 0.7  # of the users, in the first month
 
@@ -34,13 +35,13 @@ def last_month(split, given, folder):
         part, data = rows.take(arrival < share), folder / f"{month}.csv"
         columns = {"user": part.users.texts(), "item": part.items.texts()}
         tables.write_data(data, columns | ({"rating": part.ratings} if rated else {}))
-        simulate_into(folder / str(month), Scenario.read(data, None, given | {"start_from": earlier}))
+        simulate_into(folder / str(month), Scenario.read(data, None, without_idle(given | {"start_from": earlier})))
         earlier = folder / str(month)
     choices = {"from nothing": {}, "--start-from": {"start_from": earlier}}
     if given["privacy"] == "private":
         choices["one run with the whole budget"] = {"runs": 1}
     summaries = {
-        name: simulate(Scenario.read(split / "train.tsv", split / "valid.tsv", given | more)).summary
+        name: simulate(Scenario.read(split / "train.tsv", split / "valid.tsv", without_idle(given | more))).summary
         for name, more in choices.items()
     }
     metric = "rmse" if rated else "ndcg"

@@ -123,7 +123,7 @@ class Lab:
 
     def server(self, *options, out="run"):
         public = ["--catalogue", self.data / "catalogue.txt", "--listen", self.listen]
-        public += ["--scale", *self.scale] if self.scale else []
+        public += ["--scale", *self.scale] if self.scale and not {"ranking", "classification"} & set(options) else []
         return self.command("server", *public, *self._folders("server", out), "--verbose", *options, name="server")
 
     def client(self, name, *options, out="run"):
