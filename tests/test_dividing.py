@@ -17,6 +17,7 @@ from fedsocial_common.data.ids import Ids
 from fedsocial_common.data.records import Interactions
 from fedsocial_common.errors import InputError
 from fedsocial_common.settings.data import Simulation
+from fedsocial_common.store.run_folder import RunFolder
 from tests.support import frames, small_ratings
 
 RATINGS, FRIENDS = frames()
@@ -179,7 +180,11 @@ def test_the_tables_of_a_released_run_are_recognised():
         return json.loads((RELEASED / name / "run.json").read_text())["inputs"]
 
     given = {"task": "ranking", "friends": RELEASED / "friends.csv", "clients": 2, "share_with_friends": True}
-    assert Scenario.read(RELEASED / "ratings.csv", None, given).inputs() == stored("ranking")
+    RunFolder(RELEASED / "ranking").check(Scenario.read(RELEASED / "ratings.csv", None, given).inputs())
+    with pytest.raises(InputError, match="--dropout differs"):
+        RunFolder(RELEASED / "ranking").check(
+            Scenario.read(RELEASED / "ratings.csv", None, given | {"dropout": 0.1}).inputs()
+        )
     site = RELEASED / "sites/client-1"
     held = inputs.read_client_data(site / "ratings.csv", {"friends": site / "friends.csv"}, task=None)
     assert held.fingerprints().items() <= stored("client-1").items()

@@ -133,6 +133,7 @@ def refit_run(run: FinishedRun, client_data: Mapping[str, ClientData], *, afresh
         summary |= figures_of(fits, None) if run.is_simulation else next(iter(fits.values())).figures()
     if removes and "users_left_out" in summary:
         summary["users_left_out"] = sum(len(each.left_out) for each in outcomes.values())
+    run.folder.user_scores.unlink(missing_ok=True)  # they are of the earlier models, and of users who may have gone
     write_models(run.folder.models, models)
     write_outcomes(run.folder.shared, outcomes, read_outcomes(run.folder.shared)[1])
     if removes:
