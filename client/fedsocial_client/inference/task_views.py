@@ -22,7 +22,7 @@ from fedsocial_client.scorers.base import Scorer
 from fedsocial_client.scorers.context import Context, ItemContext, LabelContext, Trained
 from fedsocial_common.data.ids import Names, positions
 from fedsocial_common.data.records import NO_TIME
-from fedsocial_common.tasks.items import ItemParameters, listed_items
+from fedsocial_common.tasks.items import ItemParameters, clear_share, listed_items
 
 # With less, a site's own network can't beat its simpler scorers, and a simulation of many such sites would be slow.
 _FEWEST_USERS, _FEWEST_RATINGS = 8, 1500
@@ -87,7 +87,9 @@ class ItemView(TaskView):
         others = max(1 - users / float(ItemParameters(shared).users[0]), 0.05)
         if not self.task.settings.private:
             return float(others**0.25)
-        return float(np.clip(1 / (1 + (users / (_USERS_AN_ITEM * listed_items(shared) + 1)) ** 1.5), 0.05, 0.95))
+        # The second counts where the catalogue is so small that the list can't grow with what the sums know.
+        by_list = 1 / (1 + (users / (_USERS_AN_ITEM * listed_items(shared) + 1)) ** 1.5)
+        return float(np.clip(max(by_list, others * clear_share(shared)), 0.05, 0.95))
 
     @property
     def trains_a_network(self) -> bool:

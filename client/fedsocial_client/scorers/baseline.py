@@ -44,15 +44,15 @@ class Baseline:
     errors: Floats  # each row's leave-one-out error
 
 
-def fit_baseline(rows: Rows, prior: BiasPrior, popularity: Floats, friendships: Friendships) -> Baseline:
+def fit_baseline(rows: Rows, prior: BiasPrior, popularity: Estimate, friendships: Friendships) -> Baseline:
     """`rows.value` is in standard units."""
     # One more user, who has no rows, stands for strangers.
     rows = Rows(rows.users + 1, rows.user, rows.item, rows.value)
     biases = propagate_beliefs(rows, prior)
     item = {
-        "one": Estimate.known(np.ones(len(popularity)), rows.item),
+        "one": Estimate.known(np.ones(len(popularity.whole)), rows.item),
         "bias": biases.item,
-        "popularity": Estimate.known(popularity, rows.item),
+        "popularity": popularity,
         "uncertainty": biases.item_uncertainty,
         "federated part": biases.federated_part,
     }

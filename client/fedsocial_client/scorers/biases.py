@@ -9,7 +9,7 @@ from fedsocial_client.data.residuals import residuals
 from fedsocial_client.data.rows import Floats, People, Rows, Singles
 from fedsocial_client.scorers.base import USUAL, Prior, Scorer
 from fedsocial_client.scorers.baseline import BIAS, fit_baseline
-from fedsocial_client.scorers.belief_propagation import BiasPrior
+from fedsocial_client.scorers.belief_propagation import BiasPrior, Estimate
 from fedsocial_client.scorers.context import ItemContext, Trained
 from fedsocial_client.scorers.item_table import ItemTable
 from fedsocial_client.scorers.popularity import own_count
@@ -78,20 +78,22 @@ def fit_biases(context: ItemContext, federated: bool) -> FittedBiases:
     from fedsocial_common.tasks.rating import RatingParameters, popularity
 
     rows, catalogue = context.people.rows, None
-    popular: np.ndarray
     if federated:
         assert context.federated is not None
         now = RatingParameters(context.federated.shared)
         catalogue = context.task.derived("biases", [now.bias, now.count, now.gain], lambda: _catalogue_traits(now))
         _, mean, deviation = now.moments
-        prior, popular = _others_evidence(context, context.federated), catalogue[[*context.catalogued, -1], 2]
+        prior = _others_evidence(context, context.federated)
+        popular = Estimate.known(catalogue[[*context.catalogued, -1], 2].astype(np.float64), rows.item)
     else:
         # The scale's two ends count as ratings, so that a site with one rating, or none, has a deviation too.
-        values, count = np.append(rows.value, context.task.settings.scale or ()), own_count(context)
-        mean, deviation, popular = values.mean(), values.std(), popularity(np.append(count, 0), np.append(count, 0))
-        prior = BiasPrior(0 * popular, 0 * popular)
+        values, count = np.append(rows.value, context.task.settings.scale or ()), np.append(own_count(context), 0)
+        # On a small site a row is much of its item's count, and a row that is predicted is no part of it.
+        without_row = count[rows.item] - rows.counts[rows.user] ** -0.5
+        popular = Estimate(popularity(count, count), popularity(without_row, count))
+        mean, deviation, prior = values.mean(), values.std(), BiasPrior(0 * popular.whole, 0 * popular.whole)
     standard = rows.valued((rows.value - mean) / deviation)
-    baseline = fit_baseline(standard, prior, popular.astype(np.float64), context.people.local.friendships)
+    baseline = fit_baseline(standard, prior, popular, context.people.local.friendships)
     items = ItemTable(baseline.items.astype(np.float32), catalogue, context.catalogued if federated else None)
     return FittedBiases(baseline.users, Expectation(items, float(mean), float(deviation)), baseline.errors)
 

@@ -15,6 +15,7 @@ from fedsocial_common.tasks.pooling import pool
 # After the rounds that leave the held-out rows unseen, the FINAL ones fit the vectors on all rows.
 COUNTS, FINAL = "counts", "final"
 USER_SHARE = 0.1  # of a user's length of 1 in the counts' release goes to counting that user
+_CLEAR = 20  # deviations of the noise
 _FEWEST_LISTED, MOST_LISTED = 32, 200_000
 
 Singles = NDArray[np.float32]
@@ -82,6 +83,13 @@ def most_popular(count: NDArray[np.floating], wanted: int | np.integer, fewest: 
     chosen = np.zeros(len(count), bool)
     chosen[np.argsort(-count, kind="stable")[: np.clip(wanted, fewest, most)]] = True
     return chosen
+
+
+def clear_share(shared: Arrays) -> float:
+    """The share of the rows whose items' counts are far above the noise."""
+    now = ItemParameters(shared)
+    count = now.count.astype(np.float64)
+    return float(count[count > _CLEAR * now.count_noise].sum() / max(count.sum(), 1e-9))
 
 
 def listed_items(shared: Arrays) -> int:

@@ -15,7 +15,16 @@ from fedsocial_common.privacy.clipping import Layout
 from fedsocial_common.privacy.release import Total
 from fedsocial_common.run_spec import RunSpec
 from fedsocial_common.store.storage import Arrays
-from fedsocial_common.tasks.items import COUNTS, FINAL, Floats, ItemParameters, ItemTask, Singles, listed_items
+from fedsocial_common.tasks.items import (
+    COUNTS,
+    FINAL,
+    Floats,
+    ItemParameters,
+    ItemTask,
+    Singles,
+    clear_share,
+    listed_items,
+)
 from fedsocial_common.tasks.optimiser import adam
 from fedsocial_common.tasks.plan import GRADIENTS, Stage, Step
 from fedsocial_common.tasks.pooling import pool
@@ -27,7 +36,7 @@ USUAL_GAIN = 1.2  # of a row that is scaled to length 1: about one over a residu
 
 _WIDTH, _START = 8, 0.05  # the first vectors' deviation
 _LEAST_COUNT, _LEAST_CLEARANCE = 1.0, 8.0  # for a vector: a count, and deviations of its noise
-_CLEAR, _MORE = 20, 0.55  # the share of rows whose counts are this many deviations buys gradients up to this much more
+_MORE = 0.55  # of ρ: the most that the gradients get beyond their least share
 _HIDING_NOISE = 1.0  # on the counts. Under this much, a row leaves no trace, so none need be held out of the sums
 _SPREAD = 0.6  # the variance of a rating's residual, in standard units
 _QUIET = 0.4  # noise on the counts, below which a second pass over the biases is worth its share
@@ -98,8 +107,7 @@ class Rating(ItemTask):
     def plan(self, shared: Arrays) -> list[Stage]:
         now, private = RatingParameters(shared), self.settings.private
         # Vectors are worth paying for as far as people rate items whose counts are far above the noise.
-        count = now.count.astype(np.float64)
-        clear = float(count[count > _CLEAR * now.count_noise].sum() / max(count.sum(), 1e-9))
+        clear = clear_share(shared)
         moments, counts, gradients = 0.01, 0.23, 0.105 + _MORE * clear**2
         rounds = self.settings.rounds or (10 + round(30 * clear) if private else 30)
         final = rounds // 5 * (self.width > 0 and self.holds_out(shared))
