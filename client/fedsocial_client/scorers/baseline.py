@@ -49,10 +49,12 @@ def fit_baseline(rows: Rows, prior: BiasPrior, popularity: Estimate, friendships
     # One more user, who has no rows, stands for strangers.
     rows = Rows(rows.users + 1, rows.user, rows.item, rows.value)
     biases = propagate_beliefs(rows, prior)
+    # Centred over the rows, or a user's slope on popularity would be their bias a second time.
+    centre = popularity.left_out.sum() / max(len(rows), 1)
     item = {
         "one": Estimate.known(np.ones(len(popularity.whole)), rows.item),
         "bias": biases.item,
-        "popularity": popularity,
+        "popularity": Estimate(popularity.whole - centre, popularity.left_out - centre),
         "uncertainty": biases.item_uncertainty,
         "federated part": biases.federated_part,
     }
@@ -75,6 +77,8 @@ def fit_baseline(rows: Rows, prior: BiasPrior, popularity: Estimate, friendships
     users[:, 0] = biases.offset
     for (mine, its, _), weight in zip(_TERMS, weights, strict=True):
         users[:, ITEM_TRAITS.index(its)] += weight * user[mine].whole
+    users[:, 0] -= centre * users[:, ITEM_TRAITS.index("popularity")]
+    item["popularity"] = popularity
     errors = target - np.concatenate([weights @ design(part) for part in parts])
     return Baseline(users, np.stack([item[name].whole for name in ITEM_TRAITS], axis=1), errors)
 
