@@ -13,6 +13,8 @@ x-client: &client
   image: fedsocial
   pull_policy: never
   command: client data/ratings.csv --friends data/friends.csv --kit kit --out run
+  # The clients share this machine, and threads that spin while they wait for a core make each many times slower.
+  environment: { OMP_NUM_THREADS: "1" }
   depends_on:
     setup: { condition: service_completed_successfully }
     # Not service_healthy: clients wait for the server by themselves, and one that has its model doesn't need it.

@@ -1,6 +1,7 @@
 """The demo: generated data, and a real server and three clients as processes on loopback."""
 
 import logging
+import os
 import socket
 import subprocess
 import sys
@@ -51,11 +52,14 @@ def run_demo(folder: Path) -> None:
 
 def _run_all(folder: Path, commands: dict[str, list[object]]) -> None:
     """The server reports its progress here, and each client into a log file."""
+    # They share this machine, and threads that spin while they wait for a core make each many times slower.
+    environment = {"OMP_NUM_THREADS": "1", **os.environ}
     with ExitStack() as stack:
         running = {}
         for name, words in commands.items():
             output = None if name == "server" else stack.enter_context((folder / f"{name}.log").open("w"))
-            process = subprocess.Popen([sys.executable, "-m", "fedsocial", *map(str, words)], stderr=output)
+            command = [sys.executable, "-m", "fedsocial", *map(str, words)]
+            process = subprocess.Popen(command, stderr=output, env=environment)
             running[name] = stack.enter_context(process)
             stack.callback(process.terminate)
         while {process.poll() for process in running.values()} != {0}:
