@@ -25,6 +25,8 @@ services:
     restart: unless-stopped
     profiles: !reset []
     command: serve runs/current --host 0.0.0.0 --port 8000
-    volumes: ["client-1:/site"]
+    environment:
+      FEDSOCIAL_WRITE_TOKEN: ${FEDSOCIAL_WRITE_TOKEN:-}
+    volumes: ["client-1:/site"] # it writes events there
     depends_on:
       client-1: { condition: service_healthy }

@@ -16,12 +16,13 @@ from fedsocial_common.errors import FedsocialError
 from fedsocial_common.kits.roster import some_names
 from fedsocial_common.protocol import messages
 from fedsocial_common.tasks.plan import Allowance
-from fedsocial_server.blame import culprits
+from fedsocial_server.blame import Trial, culprits
 from fedsocial_server.strategy import Aggregate, SecureSum, TooFewClientsError
 
 log = logging.getLogger("fedsocial")
 
 _TRIES = 3  # of a trial that drop-outs cut short, and of probes for the clients that missed one
+_SEARCHES = 6  # for who spoilt one sum
 _MOST_UNEXPLAINED = 3  # spoilt sums in a row for which nobody is found
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 10.0
 _PROBE = ConfigRecord({"purpose": messages.PROBE, "size": messages.PROBE_WORDS})
@@ -76,9 +77,15 @@ class Releases:
                 partial(self._trial, arrays, ConfigRecord({**config, "rho": self.allowance.smallest_release}))
             )
         everyone, keyholders = spoilt.summed, spoilt.request.keyholders
-        for sound in trials:
-            if sound(everyone, keyholders) is False and self._leave_out(culprits(everyone, keyholders, sound)):
-                return
+        deadline = time.monotonic() + self.strategy.patience
+        # A drop-out can hide the culprit, and a search costs far less than the next spoilt release would.
+        for search in range(_SEARCHES):
+            for sound in trials:
+                if sound(everyone, keyholders) is False and self._leave_out(everyone, keyholders, sound):
+                    return
+            if time.monotonic() > deadline:
+                break
+            time.sleep(search * self.strategy.grace)
         self._unexplained += 1
         if self._unexplained >= _MOST_UNEXPLAINED:
             self.strategy.save()
@@ -102,7 +109,7 @@ class Releases:
             verdict, probe = sound(group.uploaders, keyholders), strategy.last
             if verdict is None or probe is None:
                 continue
-            if verdict or self._leave_out(culprits(probe.summed, probe.request.keyholders, sound)):
+            if verdict or self._leave_out(probe.summed, probe.request.keyholders, sound):
                 self._probes.update(dict.fromkeys(probe.summed, _TRIES))
             elif sound(group.uploaders, keyholders) is False:
                 raise FedsocialError(
@@ -139,10 +146,16 @@ class Releases:
             return None
         return Sum(total["sum"].numpy(), float(np.asarray(metrics["noise"])), attempt.rho, attempt.summed)
 
-    def _leave_out(self, names: list[str]) -> bool:
-        for name in names:
+    def _leave_out(self, uploaders: Sequence[str], keyholders: Sequence[str], sound: Trial) -> bool:
+        """Those who spoil this sum, if any are found. Of two neither can be, so a third keyholder is waited for."""
+        strategy, attendance = self.strategy, self.strategy.attendance
+        others = attendance.members.keyholders.keys() - set(keyholders) - strategy.journal.left_out.keys()
+        if len(keyholders) < 3 and others:
+            attendance.wait_until(lambda: others & strategy.available(), strategy.patience, others)
+            keyholders = sorted({*keyholders, *others & strategy.available()})
+        for name in (names := culprits(uploaders, keyholders, sound)):
             log.warning("%s spoils the sum, and is left out of this run. It will still get the model.", name)
-            self.strategy.journal.left_out[name] = "it spoils the sum"
+            strategy.journal.left_out[name] = "it spoils the sum"
         return bool(names)
 
     def _back_off(self) -> None:

@@ -16,6 +16,7 @@ from fedsocial_common.settings.deployment import Turnout
 from fedsocial_common.store import storage
 from fedsocial_common.tasks.plan import GRADIENTS, Stage
 from fedsocial_common.tasks.registry import task_for
+from fedsocial_server.attendance import Attendance
 from fedsocial_server.blame import culprits
 from fedsocial_server.checkpoints import Checkpoints
 from fedsocial_server.steps import Steps
@@ -242,6 +243,39 @@ def test_a_server_that_has_lost_both_checkpoints_goes_on_within_what_the_ledgers
     summary = deployment.run()
     assert summary["rounds"] == 2 and summary["privacy"]["plan"]["lost"] > 0.2
     assert list(deployment.shares_spent().values()) == [pytest.approx(1)] * 3
+
+
+@pytest.mark.parametrize("probes_too", [False, True])
+def test_of_two_sites_one_sends_garbage_and_the_third_is_waited_for_to_tell_which(tmp_path, monkeypatch, probes_too):
+    deployment, wait_until = Deployment(tmp_path), Attendance.wait_until
+
+    def meddle(name, message, answer):
+        asked = message.metadata.message_type == messages.TRAIN if probes_too else is_release(message)
+        return garbled(answer()) if name == "client-1" and asked else answer()
+
+    def back_once_it_alone_is_waited_for(attendance, ready, seconds, awaited):
+        deployment.away -= awaited if awaited == {"client-3"} else set()
+        return wait_until(attendance, ready, seconds, awaited)
+
+    monkeypatch.setattr(Attendance, "wait_until", back_once_it_alone_is_waited_for)
+    deployment.meddle, deployment.away = meddle, {"client-3"}
+    summary = deployment.run()
+    assert (summary["clients_left_out"].keys(), summary["rounds"]) == ({"client-1"}, 2)
+    assert summary["privacy"]["plan"].get("lost", 0) < 0.011
+
+
+def test_a_site_that_drops_out_of_the_search_for_garbage_costs_no_second_release(tmp_path):
+    deployment, trials = Deployment(tmp_path), itertools.count()
+
+    def meddle(name, message, answer):
+        is_trial = is_release(message) and Request.unpack(message.content).noise > 100
+        if name == "client-3" and is_trial and next(trials) < 8:
+            return None
+        return garbled(answer()) if name == "client-1" and is_release(message) else answer()
+
+    deployment.meddle = meddle
+    summary = deployment.run(patience=30)
+    assert summary["clients_left_out"].keys() == {"client-1"} and summary["privacy"]["plan"]["lost"] < 0.015
 
 
 def simulated(monkeypatch, clients, turnout, **given):

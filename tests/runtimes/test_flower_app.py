@@ -42,7 +42,8 @@ from fedsocial_common.tasks import plan
 
 release.discrete_gaussian = lambda deviation, size, source: numpy.zeros(size, numpy.int64)
 plan.LARGEST_RELEASE = 1  # there, each message takes seconds
-client, server = flower_app.client, flower_app.server
+client = flower_app.client
+server = flower_app.server
 """
 
 
