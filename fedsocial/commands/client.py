@@ -38,5 +38,9 @@ def run(arguments: argparse.Namespace) -> None:
     with on_device(given):
         if arguments.check:
             check_client(*command, **extras)
-        else:
-            print(f"\n{in_words(run_client(*command, **extras))}", file=sys.stderr)
+            return
+        summary = run_client(*command, **extras)
+    print(f"\n{in_words(summary)}", file=sys.stderr)
+    if popular := summary.get("popularity"):
+        figures = ", ".join(f"{name} {value:.4f}" for name, value in popular.items())
+        print(f"On the test rows, popularity alone has: {figures}.", file=sys.stderr)

@@ -1,16 +1,13 @@
 """A client as a process of its own, on the gRPC grid."""
 
 import logging
-from dataclasses import dataclass
 from pathlib import Path
 
 from fedsocial import inputs
-from fedsocial.serving.evaluating import figures_on
+from fedsocial.runtimes.client_extras import Extras, Test
 from fedsocial.serving.event_log import note_taken
-from fedsocial.serving.finished_run import FinishedRun
 from fedsocial.serving.taking_in import EventsToTrainOn
-from fedsocial.simulation.holdout import read_test
-from fedsocial_client.data.client_data import ClientData, Observed, unseen
+from fedsocial_client.data.client_data import ClientData
 from fedsocial_client.federation.app import answer, client_app
 from fedsocial_client.federation.finalise import finalise, finish_without_server
 from fedsocial_client.federation.keeping import is_delivered
@@ -23,7 +20,7 @@ from fedsocial_client.privacy.ledger import Ledger
 from fedsocial_client.privacy.statement import upgrade_advice
 from fedsocial_client.transport.connection import AbsentServerError, probe, take_part
 from fedsocial_common.data import tables
-from fedsocial_common.data.records import Interactions, Labels
+from fedsocial_common.data.records import Labels
 from fedsocial_common.errors import InputError
 from fedsocial_common.kits import Kit
 from fedsocial_common.protocol import wire
@@ -41,32 +38,6 @@ def open_guard(kit: Kit, given: inputs.Given) -> Guard:
     if kit.is_server:
         raise InputError(f"{kit.folder} is the server's kit. Give the client its own.")
     return Guard(kit.keyring(), kit.roster.members, Ledger.open(kit.folder), Limits.pick(given))
-
-
-@dataclass
-class Extras:
-    """What a client has beside DATA: the `events` of the run in service, and the rows to `test` on."""
-
-    events: EventsToTrainOn
-    test: tables.Source | float | None
-    test_rows: Observed | None = None
-
-    def applied(self, client_data: ClientData, given: inputs.Given) -> ClientData:
-        """The tables to train on. The task isn't known yet, so the test rows are read as DATA was."""
-        if self.test is None:
-            return self.events.added_to(client_data)
-        rated = isinstance(client_data.rows, Interactions) and client_data.rows.ratings is not None
-        task = "classification" if client_data.features else "rating" if rated else "ranking"
-        client_data, test_rows = read_test(self.test, client_data, {**given, "task": task})
-        assert test_rows is not None
-        with_events = self.events.added_to(client_data)  # only now, so that none is set aside
-        self.test_rows = unseen(
-            str(self.test) if isinstance(self.test, float) else self.test,
-            test_rows,
-            with_events.rows,
-            "DATA with the events",
-        )
-        return with_events
 
 
 def open_site(
@@ -98,7 +69,7 @@ def run_client(
     out: Path,
     given: inputs.Given,
     *,
-    test: tables.Source | float | None = None,
+    test: Test = None,
     events: Path | None = None,
 ) -> Summary:
     kit = Kit.open(kit_folder)
@@ -114,7 +85,7 @@ def run_client(
                 _get_the_model(site, kit, address or kit.roster.hosts[0], given)
         if folder.summary.exists():
             log.info("%s already holds this finished run. For a new run, choose another --out.", out)
-            return _tested(folder, site, extras.test_rows)
+            return extras.tested(folder, site.client_data)
         finalise(site)
         note_taken(out, extras.events.last)
         # Only now, so that the server can't tell.
@@ -125,18 +96,7 @@ def run_client(
                 f"{error} The run is finished without such rows, and stored in {out}. "
                 "`fedsocial update` takes in the corrected file."
             ) from error
-        return _tested(folder, site, extras.test_rows)
-
-
-def _tested(folder: RunFolder, site: Site, test: Observed | None) -> Summary:
-    """The run's summary, with the figures on any test rows. Those stay on this client."""
-    summary = storage.read_json(folder.summary)
-    if test is not None:
-        log.info("Scoring the test rows, beside going alone and popularity.")
-        figures = figures_on(FinishedRun(folder.path), test, client_data=site.client_data)
-        summary |= {"measured_on": "the test rows", "gain": None, "gain_interval": None} | figures
-        storage.write_json(folder.summary, summary)
-    return summary
+        return extras.tested(folder, site.client_data)
 
 
 def check_client(
@@ -146,7 +106,7 @@ def check_client(
     out: Path | None,
     given: inputs.Given,
     *,
-    test: tables.Source | float | None = None,
+    test: Test = None,
     events: Path | None = None,
 ) -> None:
     """All that `run_client` does before its first release, but joining. Nothing is spent or reserved."""
