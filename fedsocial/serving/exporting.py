@@ -11,6 +11,7 @@ import pandas as pd
 
 from fedsocial.serving.finished_run import FinishedRun
 from fedsocial_client.data.rows import Singles
+from fedsocial_client.inference.search import SAME_FOR_ALL
 from fedsocial_client.inference.site_model import SiteModel
 from fedsocial_client.scorers.base import Scorer
 from fedsocial_client.scorers.friends_items import FriendsItems
@@ -35,8 +36,15 @@ def export(run: FinishedRun, out: Path) -> list[str]:
         vectors = [model.search.user_factors(model.weighed, plain)]
         if fresh:
             vectors.append(model.search.user_factors(run.with_news(fresh).weighed, np.arange(len(fresh))))
-        users[client] = as_names([*model.users[plain], *fresh]), np.vstack(vectors)
-        items[client] = model.names_of(every := model.distinct_items()), model.search.item_factors(every)
+        every = model.distinct_items()
+        user_vectors, item_vectors = np.vstack(vectors), model.search.item_factors(every)
+        for scorer, weight in model.weighed:
+            if scorer.name in SAME_FOR_ALL:  # it has no factors, and becomes one more
+                user_vectors = np.pad(user_vectors, ((0, 0), (0, 1)), constant_values=weight)
+                added = scorer.score(model.people, np.full(len(every), -1), every)
+                item_vectors = np.hstack([item_vectors, added[:, None]], dtype=np.float32)
+        users[client] = as_names([*model.users[plain], *fresh]), user_vectors
+        items[client] = model.names_of(every), item_vectors
         left_out |= {name for name, scorer in model.scorers.items() if _has_a_bonus(scorer, model)}
     try:
         out.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -69,7 +77,7 @@ def _has_a_bonus(scorer: Scorer, model: SiteModel) -> bool:
         return bool(scorer.trust.nnz)
     if isinstance(scorer, FriendsItems):
         return len(model.friendships) > 0
-    return type(scorer).bonus is not Scorer.bonus
+    return type(scorer).bonus is not Scorer.bonus and scorer.name not in SAME_FOR_ALL
 
 
 def _write(file: Path, by_client: Vectors) -> None:

@@ -16,8 +16,9 @@ from fedsocial_client.scorers.network import NetworkScorer
 from fedsocial_common.data.ids import Names, Positions
 
 USERS_AT_ONCE = 1024
-# These scorers differ from user to user, but tell how generous a user is or when they came, and not what they like.
-NO_TASTE = frozenset({"own biases", "federated biases", "trends"})
+# Scorers that tell nothing of what a user likes: only how generous they are, when they came, or what goes for everyone.
+SAME_FOR_ALL = frozenset({"exposure cap"})
+NO_TASTE = SAME_FOR_ALL | {"own biases", "federated biases", "trends"}
 _SAME = 1e-6  # factors that differ by less than this differ by rounding
 
 Weighed = Sequence[tuple[Scorer, float]]
@@ -98,14 +99,15 @@ class Search:
     def queries(self, weighed: Weighed, people: People, had: Rows, users: Positions) -> Queries:
         barred, stride = had.of_users(users), self._own_items + len(self._not_own) + 1
         parts: list[tuple[np.ndarray, ...]] = [(np.full(len(barred), -np.inf), barred.user, barred.item)]
-        bonuses = [(scorer.bonus(people, users), weight) for scorer, weight in weighed]
-        parts += [(weight * bonus.data, bonus.row, bonus.col) for bonus, weight in bonuses if bonus is not None]
+        personal = _has_own_factors(weighed, people, users)
+        for scorer, weight in weighed:
+            if (bonus := scorer.bonus(people, users)) is not None:
+                parts.append((weight * bonus.data, bonus.row, bonus.col))
+                personal[bonus.row[bonus.data != 0]] |= scorer.name not in NO_TASTE
         added, user, item = map(np.concatenate, zip(*parts, strict=True))
         if len(parts) > 1:  # a box's bound allows for the largest bonus in it, so two for one item must be one
             summed = scipy.sparse.csr_array((added, (user, item)), (len(users), stride))
             added, user, item = summed.data, np.repeat(np.arange(len(users)), np.diff(summed.indptr)), summed.indices
-        personal = _has_own_factors(weighed, people, users)
-        personal[user[np.isfinite(added) & (added != 0)]] = True
         return Queries(self.user_factors(weighed, users), personal, user, item.astype(np.int64, copy=False), added)
 
     def best(self, queries: Queries, k: int, allowed: Flags | None = None) -> Best:
