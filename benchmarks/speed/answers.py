@@ -93,7 +93,7 @@ def in_service(users):
             "`update` with 1% new rows",
             *(f"{duration(a)}, {a / b:.0%} of that" for a, b in zip(updating, training, strict=True)),
         )
-        yield from answering(folder, rows.user.unique(), items.item.to_numpy())
+        yield from answering(folder, np.asarray(rows.user.unique()), items.item.to_numpy())
 
 
 def answering(folder, users, items):
