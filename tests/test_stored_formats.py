@@ -28,7 +28,7 @@ def test_runs_answer_as_they_did(answers):
         asked = {"predict": [pd.read_csv("ratings.csv")[::25]], "recommend": [user, 2], "explain": [user]}
         assert run.summary["rounds"] == 3
         for question, table in expected.items():
-            now = getattr(run, question)(*asked[question])
+            now = getattr(run, question)(*asked[question], marks=False)
             pd.testing.assert_frame_equal(now, pd.DataFrame(**table), check_dtype=False, atol=1e-4)
 
 
