@@ -154,6 +154,8 @@ def with_gradient(
     forward: Callable[[], Tensor], backward: Callable[[Tensor], list[Tensor | None]], *inputs: Tensor
 ) -> Tensor:
     """`forward()` as one step of autograd. `backward` turns the gradient of its result into those of the `inputs`."""
+    if not any(each.requires_grad for each in inputs):
+        return forward()
     return _Step.apply(forward, backward, *inputs)  # type: ignore[no-untyped-call, no-any-return]
 
 
