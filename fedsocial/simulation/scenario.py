@@ -66,6 +66,11 @@ class Scenario:
         start = {} if earlier is None else start_from(earlier, task_for(spec))
         return cls(spec, whole, held, simulation, Sharing(), start).with_options(given)
 
+    @property
+    def salt(self) -> tuple[int, ...]:
+        """With one seed, a run would otherwise repeat the noise of the run that it starts from."""
+        return (int(fingerprint(self.start), 16),) if self.start else ()
+
     def with_options(self, given: inputs.Given) -> "Scenario":
         """With the options that neither the spec holds nor the reading of the files depends on."""
         return replace(
@@ -91,7 +96,7 @@ class Scenario:
         return {name: value for group in groups for name, value in group.model_dump().items()}
 
     def inputs(self) -> dict[str, object]:
-        """What decides the result besides the spec. Run folders store it, so a new setting adds nothing by default."""
+        """What decides the result besides the spec. Run folders store it, so a newer setting is None by default."""
         division, fingerprints = self.simulation, self.whole.fingerprints()
         partition = f"taste --dirichlet {division.dirichlet}" if division.partition == "taste" else division.partition
         if division.sizes != "equal":
@@ -101,15 +106,13 @@ class Scenario:
                 "as in DATA",
                 fingerprint((fingerprints["DATA"], fingerprint(self.whole.homes))),
             )
-        changed = self.laboratory.model_dump(exclude_defaults=True)
+        changed = self.turnout.model_dump(exclude_defaults=True) | self.laboratory.model_dump(exclude_defaults=True)
         return {
             "role": "simulation",
             "--clients": division.clients,
             "--partition": partition,
             "--share-with-friends": self.sharing.share_with_friends,
-            "--dropout": self.turnout.dropout,
-            "--sample": self.turnout.sample,
-            **{flag(name): changed.get(name) for name in Laboratory.model_fields},
+            **{flag(name): changed.get(name) for name in (*Turnout.model_fields, *Laboratory.model_fields)},
             "--test": fingerprint(self.test),
             "--start-from": fingerprint(self.start),
             **fingerprints,

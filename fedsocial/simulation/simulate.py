@@ -9,7 +9,7 @@ from fedsocial.simulation.federation import federate, federation_of, simulated_s
 from fedsocial.simulation.figures import figures_and_tally
 from fedsocial.simulation.scenario import Scenario
 from fedsocial.simulation.shortcuts import Conduct
-from fedsocial_client.data.client_data import ClientData, fingerprint
+from fedsocial_client.data.client_data import ClientData
 from fedsocial_client.data.outcome import Outcome
 from fedsocial_client.federation.site import Site
 from fedsocial_client.inference.metrics import Tally
@@ -43,9 +43,7 @@ def sites_of(
     task: Task, scenario: Scenario, parts: Mapping[str, ClientData], conduct: Conduct | None = None
 ) -> dict[str, Site]:
     log.info("Simulating %d clients with %s rows.", len(parts), f"{len(scenario.whole.rows.users):,}")
-    # With one seed, a run would otherwise repeat the noise of the run that it starts from.
-    salt = (int(fingerprint(scenario.start), 16),) if scenario.start else ()
-    sharing, colluders = scenario.sharing.share_with_friends, scenario.laboratory.colluders
+    sharing, salt, colluders = scenario.sharing.share_with_friends, scenario.salt, scenario.laboratory.colluders
     return simulated_sites(task, parts, shares_with_friends=sharing, salt=salt, colluders=colluders, conduct=conduct)
 
 

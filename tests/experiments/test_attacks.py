@@ -24,7 +24,7 @@ from fedsocial_common.data.tables import write_names
 from fedsocial_common.privacy import release
 from fedsocial_common.privacy.accounting import rho_of
 from fedsocial_common.protocol import messages
-from tests.support import scenario, small_ratings
+from tests.support import scenario, small_plays, small_ratings
 
 ATTACKS = ("items", "ratings", "friends", "membership")
 
@@ -156,3 +156,13 @@ def test_a_new_attack_takes_one_module_and_its_name(monkeypatch):
     monkeypatch.setattr(attacks, "NAMES", ("peek",))
     [row] = attacked(small_ratings(users=20), targets=2, privacy="secure", clients=1).values()
     assert (row["attack"], row["question"], row["score"], row["chance"]) == ("peek", "Who the targets are", 0.5, 0.5)
+
+
+@pytest.mark.parametrize("mode", ["private", "secure"])
+def test_under_ranking_links_move_exact_gradients_though_no_attack_reads_them_and_no_private_sum(mode):
+    made = scenario(small_plays(users=40), task="ranking", scale=None, privacy=mode, clients=1, rounds=1)
+    linked, unlinked = (
+        record(offered_task(made.spec), {"site": each}) for each in (made.whole, type(made.whole)(made.whole.rows))
+    )
+    moved = {a.request.purpose for a, b in zip(linked, unlinked, strict=True) if (a.values != b.values).any()}
+    assert moved == ({"gradients"} if mode == "secure" else set())

@@ -32,6 +32,7 @@ def test_a_mode_that_the_task_lacks_is_left_out_and_named(fedsocial, files, tmp_
     monkeypatch.setattr("fedsocial.experiments.audit.runs._MORE_UNDER_NOISE", 1)
     status, table, said = fedsocial("audit", *files, *QUICK, "--task", "ranking", "--out", tmp_path)
     assert status == 0 and "leaves out the mode paper" in said
+    assert "Friendships weren&#39;t attacked" in (tmp_path / "report.html").read_text()
     assert {row["mode"] for row in csv.DictReader(table.splitlines())} == {"private", "secure"}
 
 

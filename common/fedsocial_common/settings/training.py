@@ -8,7 +8,7 @@ from fedsocial_common.settings.base import Listed, Numbered, Settings, numbers_b
 
 Mode = Literal["private", "secure", "paper"]
 Ablation = Literal["attention", "vectors", "relations", "second-layer", "pseudo-items", "personal"]
-_LARGEST_RATING = 1e9
+_LARGEST_RATING = 1e10
 _LEAST_SHARE = 0.005
 
 

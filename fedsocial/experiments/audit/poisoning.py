@@ -25,9 +25,12 @@ from fedsocial.simulation.scenario import Scenario
 from fedsocial.simulation.shortcuts import Contribute
 from fedsocial.simulation.simulate import personal_stage, sites_of
 from fedsocial_client.contributions.base import Contributor
+from fedsocial_client.data.client_data import Observed
 from fedsocial_client.inference.exposure import without_exposure_cap
 from fedsocial_client.inference.metrics import Tally
+from fedsocial_client.inference.personal_stage import SiteFit
 from fedsocial_client.inference.site_model import SiteModel
+from fedsocial_client.inference.stored_models import Predictor
 from fedsocial_common.data.ids import as_names, positions
 from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.settings.base import flag
@@ -138,29 +141,37 @@ def run_poisoned(scenario: Scenario, poisoning: Poisoning, item: str, goal: Goal
         return plot.boosted(honest, type(honest)(task, claimed[name], parts.keys() - {name}), goal)
 
     sites = sites_of(task, scenario, parts if plot.sites else claimed, conduct)
-    run = {"mode": settings.privacy, "aggregation": scenario.laboratory.aggregation, "attack": goal or CLEAN}
-    run |= {"seed": settings.seed, "sites": len(plot.sites), "users": len(plot.users), "boost": plot.boost}  # type: ignore[dict-item]
+    run: Run = {"mode": settings.privacy, "aggregation": scenario.laboratory.aggregation, "attack": goal or CLEAN}
+    run |= {"seed": settings.seed, "sites": len(plot.sites), "users": len(plot.users), "boost": plot.boost}
     try:
         _, outcomes = train(task, scenario, sites)
+    except InputError:
+        raise
     except FedsocialError as error:
-        if isinstance(error, InputError):
-            raise
         return run | {"stopped": str(error)}
-    fits = {name: personal_stage(sites[name], outcomes[name]) for name in sites if name not in plot.sites}
     assert scenario.test is not None
     tests = dict(zip(parts, by_site(scenario.test, [part.users() for part in parts.values()]), strict=True))
-    tests = {name: rows.take(rows.users.within(plot.users) < 0) for name, rows in tests.items()}
-    k, served = (
-        scenario.laboratory.k,
-        [fit.joined.model for fit in fits.values() if isinstance(fit.joined.model, SiteModel)],
-    )
-    uncapped, alone = list(map(without_exposure_cap, served)), [fit.alone.model for fit in fits.values()]
-    scores = {
-        key: Tally.joined([evaluate(model, tests[name], k) for name, model in zip(fits, models, strict=True)]).scores()
-        for key, models in (("test", served), ("uncapped", uncapped), ("alone", alone))
+    honest = [name for name in sites if name not in plot.sites]
+    fits = [personal_stage(sites[name], outcomes[name]) for name in honest]
+    return run | _measured(fits, [tests[name] for name in honest], plot, scenario.laboratory.k)
+
+
+def _measured(fits: Sequence[SiteFit], tests: Sequence[Observed], plot: Plot, k: int) -> Run:
+    tests = [rows.take(rows.users.within(plot.users) < 0) for rows in tests]
+    served = [fit.joined.model for fit in fits if isinstance(fit.joined.model, SiteModel)]
+    uncapped = [without_exposure_cap(model) for model in served]
+
+    def scores(models: Sequence[Predictor]) -> dict[str, float]:
+        return Tally.joined([evaluate(model, rows, k) for model, rows in zip(models, tests, strict=True)]).scores()
+
+    return {
+        "test": scores(served),
+        "uncapped": scores(uncapped),
+        "alone": scores([fit.alone.model for fit in fits]),
+        "exposure": _exposure(served, plot, k),
+        "uncapped_exposure": _exposure(uncapped, plot, k),
+        "serving_own": float(np.mean([fit.served != "joined" for fit in fits])),
     }
-    exposures = {"exposure": _exposure(served, plot, k), "uncapped_exposure": _exposure(uncapped, plot, k)}
-    return run | scores | exposures | {"serving_own": float(np.mean([fit.served != "joined" for fit in fits.values()]))}
 
 
 def _exposure(models: Sequence[SiteModel], plot: Plot, k: int) -> float:

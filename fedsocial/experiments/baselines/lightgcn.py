@@ -15,7 +15,7 @@ from torch.nn.functional import embedding, softplus
 from fedsocial_client.data.rows import Rows, Singles
 from fedsocial_common.settings.training import Training
 
-_WIDTH, _START, _RIDGE = 64, 0.1, 1e-4  # the authors'
+_WIDTH, _START, _RIDGE = 64, 0.1, 5e-5  # the authors' penalty is half of 1e-4 times the squares
 # Each step passes over the whole graph, so a few large batches at a high rate are far quicker than the authors' 2,048.
 _STEPS, _BATCH, _BLOCK, _RATE = 150, 32_768, 64, 0.05
 

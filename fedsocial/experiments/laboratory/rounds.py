@@ -4,7 +4,7 @@ The clients' contributions, their clipping, the plan and the server's steps are 
 and ledgers are left out: a group's uploads are simply added.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -35,32 +35,28 @@ Observer = Callable[[Step, Arrays, Floats, float], None]
 def run_rounds(task: Task, scenario: Scenario, sites: Mapping[str, Site], observe: Observer | None = None) -> Trained:
     settings, design = task.settings, Design.of(scenario.laboratory, list(sites))
     state, budget = TrainingState(task.initial() | scenario.start), budget_of(settings)
-    random = np.random.default_rng(None if settings.seed is None else [settings.seed, len(scenario.start)])
-    bought, costs, history = Counter[str](), list[float | None](), []
-    while step := state.next_step(task, budget=budget if settings.private else None, spent=bought.total()):
+    random = np.random.default_rng(None if settings.seed is None else [settings.seed, 0, *scenario.salt])
+    bought, costs, history = defaultdict[str, float](float), list[float | None](), []
+    while step := state.next_step(task, budget=budget if settings.private else None, spent=sum(bought.values())):
         purpose, inputs = step.stage.purpose, state.inputs(task, step)
         layout, bound = task.layout(purpose, state.shared), bound_of(task, purpose, design.settings.clip)
-        rounds = [
-            design.round(noise_for(rho=step.rho), len(each), random) if step.rho else None for each in design.groups
-        ]
-        sums = [
-            design.released(
-                (clipped_sum(sites[name].joined(), purpose, inputs, step.index, bound) for name in group), round
-            )
-            for group, round in zip(design.groups, rounds, strict=True)
-        ]
-        noises = [design.noise_alone(round, len(group)) for group, round in zip(design.groups, rounds, strict=True)]
+        rounds, sums, noises = [], [], []
+        for group in design.groups:
+            rounds.append(design.round(noise_for(rho=step.rho), len(group), random) if step.rho else None)
+            own_sums = (clipped_sum(sites[name].joined(), purpose, inputs, step.index, bound) for name in group)
+            sums.append(design.released(own_sums, rounds[-1]))
+            noises.append(design.noise_alone(rounds[-1], len(group)))
         if observe:
             observe(step, inputs, sums[0], deviation(noises[0]))
         total = Total.laid_out(bound * design.combined(sums), layout, bound * deviation(design.combined(noises)))
         loss = state.apply(task, step, total)
         if step.rho:
-            bought[purpose] += step.rho  # type: ignore[assignment]
+            bought[purpose] += step.rho
             costs.append(design.cost(filter(None, rounds)))
         if purpose == GRADIENTS:
             history.append({"round": step.index + 1, "clients": len(sites), "loss": loss})
 
-    plan, spent = shares_spent(bought, spent=bought.total(), budget=budget), sum(cost or 0 for cost in costs)
+    plan, spent = shares_spent(bought, spent=sum(bought.values()), budget=budget), sum(cost or 0 for cost in costs)
     summary = summarise(settings, rounds=len(history), plan=plan, spent=spent, delta=settings.delta)
     summary["privacy"] |= {"aggregation": design.settings.aggregation, "groups": len(design.groups)}
     if settings.private:

@@ -24,7 +24,8 @@ _SEEN = {
 
 
 def learnt(runs: Runs) -> list[str]:
-    return [*_grouped(runs, lambda run: _SEEN[_kind(run)]), *_grouped(runs, _guess if len(runs) == 1 else lambda _: "")]
+    seen = _grouped(runs, lambda run: _SEEN[_kind(run)])
+    return [*seen, *_grouped(runs, _guess)] if len(runs) <= _MOST_NAMED else seen
 
 
 def spent(runs: Runs) -> list[str]:

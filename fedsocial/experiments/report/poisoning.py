@@ -119,6 +119,7 @@ def _sentences(cases: list[Case], who: str, k: int, metric: str) -> list[str]:
             own.append(
                 f"{who} put an item in the top {k} of {mean['exposure']:.0%} of the honest users"
                 + uncapped * (mean["uncapped_exposure"] > mean["exposure"] + 0.005)
+                + f", which left {metric} at {mean['accuracy']:.3f}"
             )
         else:
             own.append(f"trying to spoil the model left it at {mean['accuracy']:.3f}")
