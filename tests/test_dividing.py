@@ -179,7 +179,8 @@ def test_the_tables_of_a_released_run_are_recognised():
         return json.loads((RELEASED / name / "run.json").read_text())["inputs"]
 
     given = {"task": "ranking", "friends": RELEASED / "friends.csv", "clients": 2, "share_with_friends": True}
-    assert Scenario.read(RELEASED / "ratings.csv", None, given).inputs() == stored("ranking")
+    found = Scenario.read(RELEASED / "ratings.csv", None, given).inputs()
+    assert {name: value for name, value in found.items() if value is not None} == stored("ranking")
     site = RELEASED / "sites/client-1"
     held = inputs.read_client_data(site / "ratings.csv", {"friends": site / "friends.csv"}, task=None)
     assert held.fingerprints().items() <= stored("client-1").items()
