@@ -12,7 +12,8 @@ Runs = Mapping[str, Summary]  # by name
 _MOST_NAMED = 4
 _SEEN = {
     "private": "The server saw only sums over many users, with random noise that the sites had added. It can learn "
-    "what holds for many people, such as which items are popular, and little about any one of them.",
+    "what holds for many people, such as which items are popular. What it can learn about any one of them is bounded "
+    "by ε, tightly at an ε of 1, and hardly at all past 20.",
     "secure": "The server saw exact sums over many users. That hides a person only among others whom it doesn't know: "
     "with everyone else's data it can work out all of that person's, and a rare item can show without that.",
     "paper": "The server saw each user's own update, under their id and with their friends' ids. It can work out "
