@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from fedsocial import inputs
+from fedsocial.experiments.modes import simulate
 from fedsocial.simulation.generated import social_ratings
 from fedsocial.simulation.partition import divide, write_split
 from fedsocial.simulation.scenario import Scenario
@@ -18,7 +19,7 @@ from fedsocial_common.data.records import Interactions
 from fedsocial_common.errors import InputError
 from fedsocial_common.settings.data import Simulation
 from fedsocial_common.store.run_folder import RunFolder
-from tests.support import frames, small_ratings
+from tests.support import frames, scenario, small_ratings
 
 RATINGS, FRIENDS = frames()
 NUMBER = RATINGS.user.str[5:].astype(int)
@@ -197,3 +198,11 @@ def test_fingerprints_follow_what_the_table_says():
     assert len(set(map(fingerprint, changed))) == 3
     from_zero = RATINGS.assign(rating=RATINGS.rating - 1)
     assert len({fingerprint(ClientData.read(from_zero, task=task).rows) for task in (None, "rating")}) == 1
+
+
+def test_with_one_user_on_each_client_a_user_who_has_only_links_gets_one_too():
+    whole = small_ratings(users=12)
+    whole = replace(whole, rows=whole.rows.take(whole.rows.users.codes > 0))
+    parts = divide(whole, Simulation(clients=12), 0)
+    assert [len(part.users()) for part in parts.values()] == [1] * 12
+    assert len(simulate(scenario(whole, task="ranking", clients=12, rounds=1)).models) == 12

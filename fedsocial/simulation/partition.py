@@ -42,7 +42,8 @@ def divide(whole: ClientData, simulation: Division, seed: int) -> dict[str, Clie
         raise InputError("--dirichlet says how far tastes differ between clients. Give --partition taste too.")
     if names := named_clients(whole, simulation):
         return deal(whole, users, _as_named(whole, users, names), names)
-    if count > len(whole.rows.users.names):
+    # With one user on each client, those who have only links get a client too.
+    if count > len(whole.rows.users.names) and (count, simulation.partition) != (len(users), "random"):
         raise InputError(f"--clients {count} is more than the {len(whole.rows.users.names)} users. Choose fewer.")
     shares = 1 / np.arange(1.0, count + 1) if simulation.sizes == "zipf" else np.ones(count)
     seats, with_rows = _seats(len(users), shares), positions(whole.rows.users.names, users)

@@ -23,6 +23,5 @@ def summary_with_spoiler(scenario, factor):
 
     guard.release = scaled
     federation = federate(task, sites)
-    return compared(
-        federation.summary(), {name: ending(site)[1] for name, site in sites.items()}, scenario.test, {}
-    ).summary
+    fits = {name: ending(site)[1] for name, site in sites.items()}
+    return compared(scenario, federation.summary(), fits, {}).summary
