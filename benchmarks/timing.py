@@ -54,7 +54,7 @@ def client_words(lab, name):
 
 def of_one_user(contributor, counts):
     """Ranking's gradient needs a row to learn from and one that is held out."""
-    fit, held = (contributor.graph.public(rows) for rows in (contributor.graph.fit, contributor.graph.held))
+    fit, held = (contributor.graph.in_catalogue(rows) for rows in (contributor.graph.fit, contributor.graph.held))
     fit, held = (rows.where(counts[rows.item] == 1) for rows in (fit, held))
     user = np.intersect1d(fit.user, held.user)[0]
     return [rows.item[rows.user == user][0] for rows in (fit, held)]
@@ -71,7 +71,7 @@ def auc(lab, given, trials, *, held, voided, chosen, purpose):
     trained = federate(task, sites := simulated_sites(task, {VICTIM: own})).progress.shared
     counts = np.bincount(own.rows.items.within(task.spec.catalogue), minlength=len(task.spec.catalogue))
     allowance, fingerprint = Allowance.of(task.settings), lab.kit(VICTIM).roster.fingerprint
-    lists = np.flatnonzero(counts == 0)[:2], chosen(sites[VICTIM].joined(), counts)
+    lists = np.flatnonzero(counts == 0)[:2], chosen(sites[VICTIM].enrol(), counts)
     records = [_listing(task, trained, items, purpose) for items in lists]
     draws, seconds = random.Random(0), ([], [])
     with GrpcGrid(lab.kit("server"), lab.listen) as grid, ExitStack() as stack:

@@ -83,7 +83,7 @@ def _respond(stock: _Stock, message: Message, context: Context) -> RecordDict:
 
 def _conclude(stock: _Stock, message: Message, context: Context) -> Message:
     site = stock.site(context)
-    site.joined()
+    site.enrol()
     return Message(_packed((site.name, ending(site), site.guard.ledger)), reply_to=message)
 
 

@@ -29,8 +29,8 @@ Conduct = Callable[[str, Contributor[Any]], Contribute]  # what the named client
 class SimulatedSite(Site):
     conduct: Conduct | None = None
 
-    def joined(self) -> Contributor[Any]:
-        first, contributor = self.contributor is None, super().joined()
+    def enrol(self) -> Contributor[Any]:
+        first, contributor = self.contributor is None, super().enrol()
         if first and self.conduct is not None:
             vars(contributor)["contributions"] = self.conduct(self.name, copy.copy(contributor))
         return contributor

@@ -93,7 +93,7 @@ def test_whatever_the_server_names_no_user_decides_whether_another_takes_part(se
     task, whole = task_for(replace(spec, settings=settings, catalogue=catalogue)), spelt(NUMBERS)
 
     def admitted(client_data):
-        return set(simulated_sites(task, {"site": client_data})["site"].joined().users)
+        return set(simulated_sites(task, {"site": client_data})["site"].enrol().users)
 
     everyone = admitted(whole)
     assert 0 < len(everyone) < 60

@@ -289,7 +289,7 @@ def simulated(monkeypatch, clients, turnout, **given):
     monkeypatch.setattr(Steps, "_take", noted)
     sites = simulated_sites(task := task_for(made.spec), divide(made.whole, made.simulation, 0))
     for site in sites.values():
-        site.joined().contributions = lambda purpose, shared, salt: []
+        site.enrol().contributions = lambda purpose, shared, salt: []
     return federate(task, sites, turnout=turnout), sites, variances
 
 
@@ -327,7 +327,7 @@ def test_a_costly_step_takes_several_releases_and_the_task_gets_their_mean_with_
     monkeypatch.setattr(task, "server_update", lambda step, shared, total: totals.append((step, total)) or {})
     sites = simulated_sites(task, divide(made.whole, made.simulation, 0), masked=masked)
     for site in sites.values():
-        site.joined().contributions = lambda *_: [Contributions.only_dense(np.eye(1, 20_000))] * 100
+        site.enrol().contributions = lambda *_: [Contributions.only_dense(np.eye(1, 20_000))] * 100
     assert federate(task, sites).progress.tallies[GRADIENTS].releases == 4
     [(step, total)] = totals
     assert total.noise == pytest.approx((4 / 3 / (2 * step.rho)) ** 0.5)

@@ -170,4 +170,4 @@ def test_admission_follows_from_a_users_own_rows_that_count_and_from_no_link(pri
     rows = np.bincount(whole.rows.users.codes, whole.rows.items.codes < 40)
     for client_data in whole, ClientData(whole.rows):
         [site] = simulated_sites(task, {"site": client_data}).values()
-        assert sorted(site.joined().users) == sorted(whole.rows.users.names[rows >= 5])
+        assert sorted(site.enrol().users) == sorted(whole.rows.users.names[rows >= 5])

@@ -46,7 +46,7 @@ def test_exact_rounds_reach_the_loss_of_exact_alternating_least_squares(monkeypa
     monkeypatch.setattr(ranking_task, "_FINAL_ROUNDS", 12)
     made = scenario(small_plays(users=300, items=80), task="ranking", privacy="secure", rounds=None, width=8)
     contributor = RankingContributor(task_for(made.spec), made.whole, ())
-    whitened, rows = train_alone(contributor)["vectors"].astype(float), contributor.public_rows
+    whitened, rows = train_alone(contributor)["vectors"].astype(float), contributor.catalogued_rows
     has = rows.matrix(rows.value, len(whitened)).toarray() > 0
     shape = least_squares.Shape.of(len(has), has.sum(0))
     weight = np.where(has, shape.confidence, 1)

@@ -120,7 +120,7 @@ def test_a_user_for_whom_the_model_raises_adds_nothing_and_the_others_add_the_sa
 
     monkeypatch.setattr(model, "forward", checked)
     monkeypatch.setattr(logging.getLogger("fedsocial"), "propagate", True)
-    fit = contributor_for("ranking")(task, WHOLE, ()).public_fit
+    fit = contributor_for("ranking")(task, WHOLE, ()).catalogued_fit
     others = np.delete(WHOLE.users(), fit.user[fit.item == odd])
     assert np.linalg.norm(without := total(only(WHOLE, others))) > UNIT / 2
     assert np.array_equal(total(WHOLE), without)
@@ -129,7 +129,7 @@ def test_a_user_for_whom_the_model_raises_adds_nothing_and_the_others_add_the_sa
 
 def test_a_large_model_is_copied_for_few_users_at_a_time():
     task, _ = trained("ranking", "fesog", 4)
-    rows = contributor_for("ranking")(task, WHOLE, ()).public_rows
+    rows = contributor_for("ranking")(task, WHOLE, ()).catalogued_rows
     assert {chunk.users for chunk in rows.chunks(numbers_each=10**8)} == {1}
 
 

@@ -181,7 +181,7 @@ def test_a_client_that_has_answered_before_answers_as_a_new_one_would(task, mode
 
 @pytest.mark.parametrize(("rows", "users"), [(1, 100), (25, 100), (1000, 3), (30, 2)])
 def test_however_users_are_chunked_each_stands_whole_in_one_chunk(rows, users):
-    whole = contributor_for("rating")(trained("rating", "fesog", 4)[0], WHOLE, ()).public_fit
+    whole = contributor_for("rating")(trained("rating", "fesog", 4)[0], WHOLE, ()).catalogued_fit
     chunks = list(whole.chunks(rows, users))
     assert np.array_equal(np.concatenate([chunk.counts for chunk in chunks]), whole.counts[whole.counts > 0])
     assert np.array_equal(np.concatenate([chunk.key for chunk in chunks]), whole.key)

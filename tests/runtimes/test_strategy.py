@@ -22,7 +22,7 @@ def test_flowers_start_finds_the_mean_of_three_sites_by_gradient_descent(monkeyp
     monkeypatch.setattr(task, "layout", lambda purpose, shared: Layout(2))
     apps = {}
     for name, site in simulated_sites(task, dict.fromkeys(points, whole), masked=True).items():
-        site.joined().contributions = lambda purpose, shared, _, own=points[name]: [
+        site.enrol().contributions = lambda purpose, shared, _, own=points[name]: [
             Contributions.only_dense(shared["guess"][None] - own)
         ]
         apps[name] = client_app(lambda message, _, site=site: respond_or_raise(site, message))

@@ -30,23 +30,23 @@ class ItemContributor(Contributor[T]):
         self._prepared: dict[str, tuple[object, Rows]] = {}
 
     @cached_property
-    def public_rows(self) -> Rows:
-        return self.graph.public(self.graph.rows)
+    def catalogued_rows(self) -> Rows:
+        return self.graph.in_catalogue(self.graph.rows)
 
     @cached_property
-    def public_fit(self) -> Rows:
-        return self.graph.public(self.graph.fit)
+    def catalogued_fit(self) -> Rows:
+        return self.graph.in_catalogue(self.graph.fit)
 
     def for_itself(self) -> Self:
         own, graph = copy.copy(self), self.graph
         own.task = type(self.task)(RunSpec(self.task.spec.run, self.task.settings.exact(), graph.items))
         own.graph = copy.copy(graph)  # with its rows divided as they are
         vars(own.graph).update(catalogued=np.arange(len(graph.items)))
-        vars(own).update(_prepared={}, public_rows=graph.rows, public_fit=graph.fit)
+        vars(own).update(_prepared={}, catalogued_rows=graph.rows, catalogued_fit=graph.fit)
         return own
 
     def counts(self) -> Iterator[Terms]:
-        rows, fit = self.public_rows, self.public_fit
+        rows, fit = self.catalogued_rows, self.catalogued_fit
         if not self.task.settings.private:
             columns = [(rows, _count_terms(rows)), (rows, None), (fit, _count_terms(fit))]
             sums = [np.bincount(each.item, terms, len(self.task.spec.catalogue)) for each, terms in columns]

@@ -46,7 +46,7 @@ class RankingContributor(ItemContributor[Ranking]):
         elif purpose == GRADIENTS:
             yield from self._attention(shared, salt)
         elif self.task.settings.private:
-            rows = self.public_rows if purpose == FINAL or not self.task.holds_out(shared) else self.public_fit
+            rows = self.catalogued_rows if purpose == FINAL or not self.task.holds_out(shared) else self.catalogued_fit
             yield from self._outer_products(rows, now, gram=purpose == GRAM)
         else:
             yield from self._least_squares(self._listed("rows" if purpose == FINAL else "fit", now.listed), now)

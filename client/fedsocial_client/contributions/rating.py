@@ -79,7 +79,7 @@ class RatingContributor(ItemContributor[Rating]):
         """The residuals of the listed items, with or without the held-out rows."""
         traits, which = self.traits(now), "all" if every else "fit"
         if which not in self._prepared or self._prepared[which][0] is not traits:
-            rows = _residuals(self.public_rows if every else self.public_fit, now)
+            rows = _residuals(self.catalogued_rows if every else self.catalogued_fit, now)
             places = self.task.derived("places", [now.listed], lambda: positions_on(now.listed))
             self._prepared = {which: (traits, rows.renumbered(places[rows.item]))}
         return self._prepared[which][1]
@@ -112,19 +112,19 @@ class RatingContributor(ItemContributor[Rating]):
         return gain * said, USUAL_GAIN * weight / np.sqrt(rows.total(weight**2) + 1e-3)[rows.user]
 
     def _moments(self) -> Iterator[Terms]:
-        for rows in self.public_rows.chunks():
+        for rows in self.catalogued_rows.chunks():
             x = 2 * (rows.value - self.task.low) / (self.task.high - self.task.low) - 1
             sums = np.stack([rows.counts, rows.total(x), rows.total(2 * x**2 - 1)], axis=1)
             yield Contributions.only_dense(sums / rows.counts[:, None] / np.sqrt(3))
 
     def _biases(self, now: RatingParameters) -> Iterator[Terms]:
         if not self.task.settings.private:
-            rows = self.public_rows
+            rows = self.catalogued_rows
             sums = [np.bincount(rows.item, terms, len(now.bias)) for terms in self.bias_terms(rows, now)]
             yield ClientSum(np.zeros(0), np.stack(sums, axis=1))
             return
         # A private release has no room for the gains, which the server works out from the counts.
-        for rows in self.public_rows.chunks():
+        for rows in self.catalogued_rows.chunks():
             yield Contributions.only_rows(rows.users, rows.user, rows.item, self.bias_terms(rows, now)[0][:, None])
 
     def _each_users_gradient(self, encoder: RatingEncoder, rows: Rows, weights: Singles, salt: int) -> Contributions:

@@ -67,7 +67,7 @@ class Graph:
         """What a site's blend is weighed on."""
         return self.held if self.valid is None else likes(self.valid, rated=self.rated)
 
-    def public(self, rows: Rows) -> Rows:
+    def in_catalogue(self, rows: Rows) -> Rows:
         """The rows whose items are in the catalogue, with the items as positions there."""
         return rows.renumbered(self.catalogued[rows.item])
 

@@ -36,7 +36,7 @@ def offer_vectors(site: Site, content: RecordDict) -> RecordDict:
 def take_vectors(site: Site, content: RecordDict) -> RecordDict:
     inbox, final = _inbox(content), _final(site)
     with _hold(site):
-        width = _width(site.joined().task, final.outcome.shared)
+        width = _width(site.enrol().task, final.outcome.shared)
         outcome = replace(final.outcome, remote_friends=parcels_of(site).take_vectors(inbox, width))
         site.keep(replace(final, outcome=outcome))
     return messages.Parcels().pack()
@@ -44,7 +44,7 @@ def take_vectors(site: Site, content: RecordDict) -> RecordDict:
 
 def parcels_of(site: Site) -> Parcels:
     slots = slots_for(_final(site).outcome.shared, len(site.guard.members.clients))
-    return Parcels(site.guard.keyring, list(site.others), site.joined().task.spec.digest, site.client_data.links, slots)
+    return Parcels(site.guard.keyring, list(site.others), site.enrol().task.spec.digest, site.client_data.links, slots)
 
 
 def _final(site: Site) -> Final:
@@ -55,7 +55,7 @@ def _final(site: Site) -> Final:
 
 def _everyone(site: Site) -> Contributor[Any]:
     """Parcels are no release, so users who weren't admitted to the run have their vectors shared too."""
-    admitted = site.joined()
+    admitted = site.enrol()
     if not len(site.left_out):
         return admitted
     return contributor_for(admitted.task.settings.task)(admitted.task, site.client_data, site.others)
@@ -70,7 +70,7 @@ def _width(task: Task, shared: Arrays) -> int:
 def _hold(site: Site) -> AbstractContextManager[None]:
     if site.delivered:
         raise RefusedError(Refusal.MODE, "The server asks for friends' vectors after the run's end.")
-    shared, task = _final(site).outcome.shared, site.joined().task
+    shared, task = _final(site).outcome.shared, site.enrol().task
     timing = site.timing_of(task)
     return timing.for_friends(task, shared) if timing else nullcontext()
 

@@ -81,7 +81,7 @@ class Site:
         if self.task is None or text != self.task.spec.text:
             self.task, self.contributor = self._permitted(read_spec(text)), None
         if not self.delivered:
-            self.joined()
+            self.enrol()
         ledger, run = self.guard.ledger, self.task.spec.run
         return Joined(
             name=self.name,
@@ -102,7 +102,7 @@ class Site:
             return Upload(attempt=request.attempt).carrying(self.guard.probe(task.spec, request))
         with reading("request"):
             shared = self.reader.read(task, content, request.purpose, request.parameters)
-        contributor, timing = self.joined(), self.timing_of(task)
+        contributor, timing = self.enrol(), self.timing_of(task)
         if self.folder:
             self._try_model(task)
 
@@ -136,7 +136,7 @@ class Site:
         """The run is over for this client, so its account is closed."""
         if self.delivered:
             return
-        task = self.joined().task
+        task = self.enrol().task
         self.guard.ledger.close(task.spec.run)
         outcome = replace(
             self.outcome or Outcome(shared), shared=shared, participation=finish.participation, left_out=self.left_out
@@ -164,7 +164,7 @@ class Site:
         """Exact sums have no guarantee that the time of an answer could break."""
         return self.timing if task.settings.private else None
 
-    def joined(self) -> Contributor[Any]:
+    def enrol(self) -> Contributor[Any]:
         """The first call for a run fixes its users in the ledger. In a later process, the first call recalls them."""
         if self.contributor is None:
             assert self.task is not None

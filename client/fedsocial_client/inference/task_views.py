@@ -99,7 +99,7 @@ class ItemView(TaskView):
     @property
     def is_magnified(self) -> bool:
         """Honest counts differ from any multiple of a site's own by as much as its users differ from each other."""
-        rows = self.graph.public(self.graph.rows)
+        rows = self.graph.in_catalogue(self.graph.rows)
         items, place = np.unique(rows.item, return_inverse=True)
         own, users = np.bincount(place, rows.counts[rows.user] ** -0.5), max(np.count_nonzero(rows.counts), 1)
         count = ItemParameters(self.outcome.shared).noisy_count

@@ -93,7 +93,7 @@ def _contributions(contributor: ItemContributor[Any], purpose: str, shared: Arra
     if purpose == COUNTS:
         yield from contributor.counts()
         return
-    rows = contributor.public_rows
+    rows = contributor.catalogued_rows
     rows = rows.renumbered(positions_on(ItemParameters(shared).listed)[rows.item])
     liked = rows.matrix(np.ones(len(rows)), listed_items(shared))
     if contributor.task.settings.private:

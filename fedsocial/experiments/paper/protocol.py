@@ -58,7 +58,10 @@ class Protocol:
         assert isinstance(whole.rows, Interactions) and isinstance(whole.valid, Interactions | None) and settings.scale
         self.users = as_names(sorted({*whole.users(), *whole.links.friends.names}))
         graph = Graph.of(self.users, whole.rows, whole.valid, spec)
-        fit, held = graph.public(graph.fit if graph.valid is None else graph.rows), graph.public(graph.checks)
+        fit, held = (
+            graph.in_catalogue(graph.fit if graph.valid is None else graph.rows),
+            graph.in_catalogue(graph.checks),
+        )
         if not len(fit):
             raise InputError("No training row has an item of the catalogue. Check that --catalogue belongs to DATA.")
         self._checks = held if len(held) else fit

@@ -98,7 +98,7 @@ class Supposition:
         raters = Ids(as_names(f"{user:04}" for user in range(users)), np.repeat(np.arange(users), len(items)))
         rows = Interactions(raters, Ids(names, np.tile(np.arange(len(items)), users)), self._ratings.ravel())
         contributor = RatingContributor(task, ClientData(rows), ())
-        made_up = contributor.public_rows
+        made_up = contributor.catalogued_rows
         terms, _ = contributor.bias_terms(made_up, RatingParameters(release.shared))
         order = np.argsort(items)
         self._added = np.zeros((users, len(items)))
