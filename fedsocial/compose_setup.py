@@ -10,10 +10,10 @@ import tempfile
 from pathlib import Path
 
 from fedsocial.cli import log_to_standard_error
+from fedsocial_common import durable
 from fedsocial_common.errors import FedsocialError, InputError
 from fedsocial_common.kits import SERVER, Kit, provision
 from fedsocial_common.kits.roster import some_names
-from fedsocial_common.store import storage
 
 log = logging.getLogger("fedsocial")
 
@@ -66,7 +66,7 @@ def _install(source: Path, target: Path) -> None:
         shutil.rmtree(stale)
     partial.mkdir(mode=0o700)
     for file in source.iterdir():
-        storage.write_bytes(partial / file.name, file.read_bytes())
+        durable.write_bytes(partial / file.name, file.read_bytes())
     partial.rename(target)
 
 

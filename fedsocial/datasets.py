@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from fedsocial_common import durable
 from fedsocial_common.errors import FedsocialError, InputError
-from fedsocial_common.store import storage
 
 log = logging.getLogger("fedsocial")
 
@@ -94,5 +94,5 @@ def _unpacked(archive: Path, member: str) -> Path:
     with zipfile.ZipFile(archive) as members:
         content = members.read(member)
     if not path.exists() or path.read_bytes() != content:
-        storage.write_bytes(path, content)
+        durable.write_bytes(path, content)
     return path

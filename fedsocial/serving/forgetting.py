@@ -18,6 +18,7 @@ from fedsocial.serving.updating import refit_run
 from fedsocial_client.data.client_data import ClientData
 from fedsocial_client.inference.refitting import tables_of
 from fedsocial_client.inference.stored_models import Predictor, read_models
+from fedsocial_common import durable
 from fedsocial_common.data.ids import Names, as_names
 from fedsocial_common.data.records import Links
 from fedsocial_common.errors import FedsocialError, InputError
@@ -69,7 +70,7 @@ def _require_refittable(run: FinishedRun) -> None:
 
 
 def _remove(run: FinishedRun, users: Names) -> None:
-    storage.write_bytes(run.folder.path / _UNDER_WAY, b"")
+    durable.write_bytes(run.folder.path / _UNDER_WAY, b"")
     # On a real client, a link to another client's user of the same id is to a namesake, and stays.
     elsewhere = as_names(user for user in users if user not in run.population.homes)
     remaining = {name: _without(tables_of(model), users, elsewhere) for name, model in run.models.items()}

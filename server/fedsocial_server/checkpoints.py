@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedsocial_common import durable
 from fedsocial_common.errors import FedsocialError
 from fedsocial_common.store import storage
 from fedsocial_common.store.storage import Arrays
@@ -65,7 +66,7 @@ class Checkpoints:
         fields["tallies"] = {purpose: vars(tally) for purpose, tally in progress.tallies.items()}
         content = storage.encode_arrays(arrays, fields | {"crc": _checksum(arrays, fields)})
         for file in self._files:
-            storage.write_bytes(file, content)
+            durable.write_bytes(file, content)
 
     def latest(self) -> Progress | None:
         present, found = [file for file in self._files if file.exists()], []

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from fedsocial_common import durable
 from fedsocial_common.errors import InputError
 from fedsocial_common.kits.kit import MARKER, Kit
 from fedsocial_common.kits.party import SERVER, Party, certify, read_parties, read_pem
@@ -50,7 +51,7 @@ def trust(folder: Path, certificates: Sequence[Path] | Roster) -> Roster:
     roster = kit.vetted(certificates if isinstance(certificates, Roster) else read_roster(certificates))
     for problem in filter(None, (party.date_problem() for party in roster.parties.values())):
         log.warning(problem)
-    storage.write_bytes(kit.roster_file, roster.pem)
+    durable.write_bytes(kit.roster_file, roster.pem)
     return roster
 
 
@@ -92,9 +93,9 @@ def _create(kits: Sequence[Kit], roster: Roster | None) -> None:
 
 
 def _write(kit: Kit, roster: Roster | None) -> None:
-    storage.write_bytes(kit.key_file, kit.key_pem + kit.party.pem)
-    storage.write_bytes(kit.certificate_file, kit.party.pem)
+    durable.write_bytes(kit.key_file, kit.key_pem + kit.party.pem)
+    durable.write_bytes(kit.certificate_file, kit.party.pem)
     if roster is not None:
-        storage.write_bytes(kit.roster_file, roster.pem)
+        durable.write_bytes(kit.roster_file, roster.pem)
     if not (kit.folder / MARKER).exists():
         storage.write_json(kit.folder / MARKER, {})

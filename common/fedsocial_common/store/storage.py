@@ -1,10 +1,8 @@
 """Stored files: each carries a format version, is written atomically, and holds no pickle."""
 
 import json
-import os
-import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ import safetensors.numpy
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
+from fedsocial_common.durable import write_bytes
 from fedsocial_common.errors import FedsocialError, InputError
 
 FORMAT = 2
@@ -24,29 +23,6 @@ Arrays = dict[str, NDArray[Any]]
 class DamagedFileError(FedsocialError):
     def __init__(self, path: Path) -> None:
         super().__init__(f"{path} is damaged. Restore it from a backup.")
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    """Leave the old file or the new one, whole, whenever the process dies. Only the owner may read it."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(content)
-            file.flush()
-            _flush(file.fileno())
-        partial.replace(path)
-        # Windows can't open a folder. There, flushing the file under its new name commits that name.
-        entry = os.open(path, os.O_RDWR) if sys.platform == "win32" else os.open(path.parent, os.O_RDONLY)
-        try:
-            _flush(entry)
-        finally:
-            os.close(entry)
-    except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
-        raise FedsocialError(
-            f"Can't write {path}: {error.strerror}. Nothing is lost: fix that, and give the same command again."
-        ) from error
 
 
 def write_json(path: Path, fields: Mapping[str, Any]) -> None:
@@ -111,17 +87,6 @@ def exclusive(folder: Path) -> Iterator[None]:
         raise InputError(f"Another process is using {folder}. Wait for it, or stop it first.") from None
     with lock:
         yield
-
-
-def _flush(descriptor: int) -> None:
-    if sys.platform == "darwin":
-        import fcntl
-
-        # There, fsync stops at the drive's cache. Network file systems have only fsync.
-        with suppress(OSError):
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-            return
-    os.fsync(descriptor)
 
 
 def _parsed(path: Path, text: bytes) -> tuple[int, dict[str, Any]]:

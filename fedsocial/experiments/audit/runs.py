@@ -23,6 +23,7 @@ from fedsocial.experiments.report.audits import ATTACKS_FILE, DETAILS_FILE
 from fedsocial.experiments.report.content import versions
 from fedsocial.simulation.partition import divide
 from fedsocial.simulation.scenario import Scenario
+from fedsocial_common import durable
 from fedsocial_common.errors import InputError
 from fedsocial_common.settings.deployment import Turnout
 from fedsocial_common.settings.idle import without_idle
@@ -95,7 +96,7 @@ def audit_into(out: Path, audit: Audit, spread: Spread, command: str) -> None:
             canaries = measured and asdict(measured) | {"membership_limit": measured.rho and most_auc(rho=measured.rho)}
             details = {"canaries": canaries, "command": command, "settings": audit.settings(), "versions": versions()}
             storage.write_json(out / DETAILS_FILE, details | audit.caveats())
-            storage.write_bytes(out / ATTACKS_FILE, f"{json.dumps(rows, indent=2, allow_nan=False)}\n".encode())
+            durable.write_bytes(out / ATTACKS_FILE, f"{json.dumps(rows, indent=2, allow_nan=False)}\n".encode())
         write_folder_report(out)
 
 

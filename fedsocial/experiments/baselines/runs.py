@@ -92,7 +92,7 @@ def _lightgcn(scenario: Scenario) -> tuple[Summary, Scorers]:
     spec, whole = scenario.spec, scenario.whole
     assert isinstance(whole.rows, Interactions)
     everyone = Graph.of(whole.users(), whole.rows, None, spec)
-    if not len(rows := everyone.public(everyone.rows)):
+    if not len(rows := everyone.in_catalogue(everyone.rows)):
         raise InputError("No training row has an item of the catalogue. Check that --catalogue belongs to DATA.")
     users, items, losses = lightgcn.train(rows, len(spec.catalogue), spec.settings, scenario.laboratory.ridge)
     # Someone without rows gets the mean embedding, which ranks by popularity.

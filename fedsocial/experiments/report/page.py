@@ -14,8 +14,8 @@ from fedsocial.experiments.report.poisoning import POISONING_FILE, poisoning_sec
 from fedsocial.experiments.report.runs import runs_section
 from fedsocial.experiments.report.sweeps import sweep_section
 from fedsocial.experiments.sweep.results import RESULTS
+from fedsocial_common import durable
 from fedsocial_common.errors import InputError
-from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
 
 REPORT = "report.html"
@@ -39,7 +39,7 @@ def write_folder_report(folder: Path) -> Path:
     """Write a sweep's or an audit's report into its folder, with each figure also as SVG. Returns the page's path."""
     [section] = _sections([folder])
     for picture in section.pictures:
-        storage.write_bytes(folder / f"{picture.name}.svg", picture.svg)
+        durable.write_bytes(folder / f"{picture.name}.svg", picture.svg)
     _write([section], folder / REPORT)
     return folder / REPORT
 
@@ -52,8 +52,8 @@ def _write(sections: Sequence[Section], out: Path) -> Path:
     except OSError as error:
         raise InputError(f"Can't make the folder {folder}: {error.strerror}. Choose another --out.") from error
     for number, table in enumerate((table for section in sections for table in section.tables), 1):
-        storage.write_bytes(folder / f"{number}-{table.name}.csv", table.csv)
-    storage.write_bytes(out, page)
+        durable.write_bytes(folder / f"{number}-{table.name}.csv", table.csv)
+    durable.write_bytes(out, page)
     return folder
 
 

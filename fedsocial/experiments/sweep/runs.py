@@ -18,6 +18,7 @@ from fedsocial.experiments.sweep.results import RESULTS, WARNING, Point
 from fedsocial.simulation.partition import divide
 from fedsocial.simulation.scenario import Scenario
 from fedsocial_client.data.client_data import fingerprint
+from fedsocial_common import durable
 from fedsocial_common.data import tables
 from fedsocial_common.errors import InputError
 from fedsocial_common.settings.data import DataFiles, PublicFiles
@@ -124,7 +125,7 @@ def sweep_into(out: Path, sweep: Sweep, spread: Spread, command: str) -> list[Po
         ]
         if not any(point.metrics for point in points):
             raise InputError("There were too few rows to measure the accuracy on. Give --test FILE, or more data.")
-        storage.write_bytes(out / TABLE, tidy_table(points).encode())
+        durable.write_bytes(out / TABLE, tidy_table(points).encode())
         about = {"command": command, "repeats": len(files[0]), "settings": sweep.fixed_settings()}
         storage.write_json(out / RESULTS, about | {"versions": versions(), "points": list(map(asdict, points))})
         write_folder_report(out)

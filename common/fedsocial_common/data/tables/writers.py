@@ -10,11 +10,11 @@ from typing import Any, Literal, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from fedsocial_common import durable
 from fedsocial_common.data.ids import Names
 from fedsocial_common.data.tables.cells import SAMPLE
 from fedsocial_common.data.tables.schemas import is_known
 from fedsocial_common.errors import InputError
-from fedsocial_common.store import storage
 
 Columns = Mapping[str, NDArray[Any]]
 
@@ -43,7 +43,7 @@ def write_data(path: Path, columns: Columns) -> None:
     """A CSV file that the readers give back exactly."""
     header = ",".join(map(_for_readers, columns)) + "\n"
     chunks = _csv(columns, lambda name: partial(_for_readers, heading=name))
-    storage.write_bytes(path, b"".join([header.encode(), *map(str.encode, chunks)]))
+    durable.write_bytes(path, b"".join([header.encode(), *map(str.encode, chunks)]))
 
 
 def write_names(path: Path, names: Names) -> None:
@@ -51,7 +51,7 @@ def write_names(path: Path, names: Names) -> None:
     lines = [_for_readers(name, heading="item") for name in names.tolist()]
     if any(line.startswith('"') or is_known(line) for line in lines[:SAMPLE]):
         lines.insert(0, "item")
-    storage.write_bytes(path, "".join(f"{line}\n" for line in lines).encode())
+    durable.write_bytes(path, "".join(f"{line}\n" for line in lines).encode())
 
 
 def _quoted(text: str) -> str:
