@@ -120,6 +120,14 @@ def test_with_one_site_that_scales_its_uploads_joining_is_no_worse_even_for_that
     assert "spoilt" not in {site["served"] for site in clean["clients"].values()}
 
 
+@pytest.mark.parametrize("users_each", [1, 2])
+def test_a_tiny_site_is_not_fooled_by_items_that_only_its_held_out_rows_name(users_each):
+    whole = social_ratings(users=24, items=400, ratings_each=20)
+    whole = replace(whole, rows=replace(whole.rows, ratings=None))
+    summary = simulate(scenario(whole, task="ranking", clients=24 // users_each, privacy="secure", rounds=1)).summary
+    assert summary["alone"]["ndcg"] < 0.2
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_the_index_finds_exactly_what_scoring_every_item_finds(seed):
     random = np.random.default_rng(seed)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from fedsocial_client.data.labelled import LabelledUsers
-from fedsocial_client.data.rows import Floats, Rows
+from fedsocial_client.data.rows import Flags, Floats, Rows
 from fedsocial_client.inference.blender import Bernoulli, Cases, Categorical, Gaussian, Ranked
 from fedsocial_client.inference.classifier import choose
 from fedsocial_client.inference.metrics import K, Tally, label_tally, ranking_tally, rating_tally
@@ -63,7 +63,7 @@ class HeldOutRanking(HeldOut):
     def cases(self, scorers: Sequence[Scorer], expected: Floats) -> Cases:
         blank, named = self._blank, {scorer.name: scorer for scorer in scorers}
         weights = dict(zip(named, expected.tolist(), strict=True))
-        best = replace(blank, scorers=named, weights=weights).best(self._users, _CANDIDATES)
+        best = replace(blank, scorers=named, weights=weights).best(self._users, _CANDIDATES, self._offered(scorers))
         items = np.sort(np.hstack([self._items, np.where(np.isfinite(best.scores), best.items, -1)]), axis=1)
         self._items = items = np.where(np.diff(items, prepend=-1) > 0, items, -1)
         real, scores = items >= 0, np.zeros((*items.shape, len(scorers)))
@@ -80,6 +80,12 @@ class HeldOutRanking(HeldOut):
         hits, items = np.take_along_axis(self._hits, order, axis=1), np.take_along_axis(self._items, order, axis=1)
         shown, blank = np.unique(items[items >= 0]), self._blank
         return ranking_tally(hits, self._held.counts, blank.names_of(shown), len(blank.catalogue.names))
+
+    def _offered(self, scorers: Sequence[Scorer]) -> Flags | None:
+        """An item that only held-out rows name is the site's own for that reason, and so would win every tie."""
+        if any(scorer.items.catalogue is not None for scorer in scorers):
+            return None
+        return np.bincount(self._blank.people.rows.item, minlength=self._blank.unknown_item + 1) > 0
 
 
 def _recency(held: Rows) -> Floats:
