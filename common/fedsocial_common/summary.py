@@ -131,7 +131,8 @@ def own_models(summary: Summary) -> list[str]:
 def little_gain(summary: Summary) -> list[str]:
     """A simulation is where a consortium finds out, before it spends anything, whether this ε is worth it."""
     enough = _NEXT_TO_NOTHING.get(next(iter(summary["test"])), 0)
-    if summary["privacy"]["mode"] != "private" or len(summary.get("clients", ())) < 2:
+    clients = len(summary.get("clients", ())) or sum(group["clients"] for group in summary.get("by_size", ()))
+    if summary["privacy"]["mode"] != "private" or clients < 2:
         return []
     if gain(summary["test"], summary["alone"]) >= enough:
         return []

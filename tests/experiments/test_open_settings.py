@@ -14,7 +14,8 @@ from fedsocial_common.settings.training import Training
 from fedsocial_common.tasks.optimiser import adam, at_rate
 from fedsocial_common.tasks.plan import Stage, with_shares
 from tests.experiments.support import experiment, plays, trained
-from tests.support import frames, scenario, small_ratings, trained_parameters
+from tests.harness.planted_labels import communities
+from tests.support import frames, scenario, small_ratings, summary_of, trained_parameters
 
 IDLE = [
     *(({"privacy": mode}, {"epsilon": 1}) for mode in ("secure", "paper")),
@@ -147,3 +148,9 @@ def test_without_the_personal_stage_only_federated_scorers_serve_and_alone_is_as
     assert all(len(m.scorers) == 2 and all(s.federated for s in m.scorers.values()) for m in bare.models.values())
     assert bare.summary["alone"] == whole.summary["alone"] and bare.summary["test"] != whole.summary["test"]
     assert whole.summary["personal_stage"] and not bare.summary["personal_stage"]
+
+
+def test_a_classifier_can_be_scored_by_itself_too():
+    whole, test = communities(users=900, kinds=2, features=4)[:2]
+    summary = summary_of(whole, test, clients=2, rounds=15, privacy="secure", without="personal", seed=0)
+    assert not summary["personal_stage"] and summary["test"]["accuracy"] > 0.6

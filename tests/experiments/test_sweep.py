@@ -58,6 +58,12 @@ def test_a_share_of_test_rows_is_drawn_for_each_repeat_and_notes_come_once(fedso
     assert point["runs"][1]["test"] == pytest.approx(json.loads((tmp_path / "second/summary.json").read_text())["test"])
 
 
+def test_the_report_says_where_nothing_was_gained_and_names_the_sweep_to_make(fedsocial, files, tmp_path):
+    fedsocial("sweep", *files, "--epsilon", 0.01, "--vary", "model=fedmf", "--repeats", 1, "--out", tmp_path)
+    said = (tmp_path / "report.html").read_text()
+    assert "next to nothing, or lost, with “model = fedmf”. To see which ε would pay, add --vary epsilon=" in said
+
+
 def test_ablations_of_the_paper_can_be_varied(fedsocial, files, tmp_path):
     varied = "--vary", "without=none,relations+pseudo-items", "--privacy", "paper", "--repeats", 1
     rows = json.loads(fedsocial("sweep", *files, *varied, "--format", "json", "--out", tmp_path)[1])
