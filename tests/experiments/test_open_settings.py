@@ -150,6 +150,7 @@ def test_without_the_personal_stage_only_federated_scorers_serve_and_alone_is_as
     assert whole.summary["personal_stage"] and not bare.summary["personal_stage"]
 
 
+@pytest.mark.slow
 def test_a_classifier_can_be_scored_by_itself_too():
     whole, test = communities(users=900, kinds=2, features=4)[:2]
     summary = summary_of(whole, test, clients=2, rounds=15, privacy="secure", without="personal", seed=0)
