@@ -46,12 +46,17 @@ def test_a_robust_aggregation_stops_that(aggregation):
     assert poisoned("promote", aggregation=aggregation)["uncapped_exposure"] < 0.1
 
 
-def test_one_site_spoils_the_federated_model_and_the_median_stops_that_and_the_blender_most_of_it():
+def test_one_site_spoils_the_federated_model_and_the_median_stops_that_as_does_the_personal_stage():
     bare = {"task": "rating", "without": "personal"}
     summed, median = (poisoned("spoil", aggregation=name, **bare) for name in ("sum", "median"))
     spoilt, resisted, blended = (run["test"]["rmse"] for run in (summed, median, poisoned("spoil", task="rating")))
     alone = summed["alone"]["rmse"]
-    assert spoilt > 1.5 * alone and resisted < 1.1 * alone and blended - alone < (spoilt - alone) / 4
+    assert spoilt > 1.5 * alone and resisted < 1.1 * alone and blended < 1.01 * alone
+
+
+def test_under_exact_sums_a_spoiler_neither_stops_the_run_nor_harms_the_sites():
+    run = poisoned("spoil", task="rating", privacy="secure", rounds=3)
+    assert run["test"]["rmse"] < 1.01 * run["alone"]["rmse"]
 
 
 def test_users_of_honest_sites_promote_an_item_and_spoil_the_model():

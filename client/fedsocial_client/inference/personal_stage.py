@@ -22,7 +22,8 @@ from fedsocial_client.inference.metrics import Tally, gain_interval
 from fedsocial_client.inference.stored_models import Predictor, write_models
 from fedsocial_client.inference.task_views import ItemView, LabelView, TaskView
 from fedsocial_client.scorers.base import Scorer
-from fedsocial_client.scorers.context import Context, Trained
+from fedsocial_client.scorers.biases import sums_mislead
+from fedsocial_client.scorers.context import Context, ItemContext, Trained
 from fedsocial_client.scorers.registry import SCORERS
 from fedsocial_common.store.storage import Arrays
 from fedsocial_common.summary import Served, gain
@@ -90,7 +91,9 @@ def fit_alone(view: TaskView, contributor: Contributor[Any]) -> Measured:
 
 def _blended(view: TaskView, own: Trained | None, federated: Trained | None) -> SiteFit:
     context, held = view.context(own, federated, final=not view.held_apart), view.held_out()
-    scorers = _fitted(SCORERS[view.task.settings.task], context)
+    rated = view.task.settings.task == "rating"
+    misled = rated and federated and isinstance(context, ItemContext) and sums_mislead(context)
+    scorers = _fitted((kind for kind in SCORERS[view.task.settings.task] if not (misled and kind.federated)), context)
     local = np.array([not scorer.federated for scorer in scorers])
 
     ours = [scorer for scorer in scorers if not scorer.federated]

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fedsocial_common.tasks.rating import RatingParameters
 
 _USER_RIDGE = 5.0
+_CLEARLY, _FAR = 2.5, 0.03  # standard errors, and share of the squared error, by which misleading sums lose
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,15 @@ class OwnBiases(Scorer):
 @dataclass(frozen=True, eq=False)
 class FederatedBiases(OwnBiases):
     name, federated = "federated biases", True
+
+
+def sums_mislead(context: ItemContext) -> bool:
+    """Judged on every row's leave-one-out error, since a small site has too few held-out rows to tell."""
+    with np.errstate(all="ignore"):
+        fits = (context.once(fit_biases, federated) for federated in (True, False))
+        joined, alone = ((fit.expectation.deviation * fit.errors) ** 2 for fit in fits)
+        lost = np.clip(joined - alone, *np.array([-4, 4]) * alone.sum() / max(len(alone), 1))
+    return not lost.sum() <= max(_CLEARLY * np.linalg.norm(lost), _FAR * alone.sum())
 
 
 def own_expectation(context: ItemContext) -> Expectation:

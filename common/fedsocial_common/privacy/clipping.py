@@ -12,6 +12,7 @@ from fedsocial_common.data.ids import Positions
 
 UNIT = 2**24  # integer units in a length of 1
 MAX_USERS = 2**32  # the public cap: UNIT * MAX_USERS leaves 7 bits of a signed 64-bit word for the noise
+_LARGEST_TERM = MAX_USERS / 16  # of one client's exact sum
 _FACTOR_UNIT = 2**12  # √UNIT, for each of the two factors of an outer product
 _MARGIN = 1 - 2**-10  # covers the rounding of a float32 norm
 
@@ -107,7 +108,9 @@ class ClientSum:
     def add_to(self, dense: Integers, table: Integers, *, clip: bool) -> None:
         if clip:
             raise TypeError("a private release needs each user's own term")
-        if np.isfinite(self.dense).all() and (self.table is None or np.isfinite(self.table.sum())):
+        # Spoilt parameters can give terms that no word holds, or NaN. An honest client would then be blamed.
+        parts = [self.dense] if self.table is None else [self.dense, self.table]
+        if all(part.min(initial=0) > -_LARGEST_TERM and part.max(initial=0) < _LARGEST_TERM for part in parts):
             dense += (self.dense * UNIT).astype(np.int64)
             if self.table is not None:
                 table[self.rows] += (self.table * UNIT).astype(np.int64)
