@@ -73,7 +73,7 @@ def test_clients_accept_the_parameters_at_the_end_of_each_stage_of_ranking(tmp_p
 
 
 RUNS = {
-    "ranking": lambda: scenario(small_plays(users=300), task="ranking", epsilon=300, rounds=1),
+    "ranking": lambda: scenario(small_plays(users=900), task="ranking", epsilon=300, rounds=1),
     "exact ranking": lambda: scenario(small_plays(users=60), task="ranking", privacy="secure", rounds=2),
     "rating": lambda: scenario(epsilon=30, rounds=5),
     "classification": lambda: scenario(communities(users=60)[0], task="classification", scale=None, rounds=1),

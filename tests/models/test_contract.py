@@ -17,7 +17,7 @@ from tests.support import SCALE, scenario, small_ratings
 OWN = "tests.own_models:Gated"
 METRICS = {
     "rating": {"rmse", "mae"},
-    "ranking": {"ndcg", "recall", "coverage"},
+    "ranking": {"ndcg", "recall", "hit_rate", "mrr", "coverage"},
     "classification": {"accuracy", "micro_f1"},
 }
 

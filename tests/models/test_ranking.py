@@ -119,6 +119,7 @@ def test_shrinking_a_noisy_projection_brings_it_nearer_the_truth():
     assert np.linalg.norm(shrunk - true) < 0.6 * np.linalg.norm(noisy - true)
 
 
+@pytest.mark.slow
 def test_less_noise_gives_a_better_ranking_up_to_that_of_exact_sums():
     whole = social_ratings(users=1500, items=300, ratings_each=14)
     tables = read_test(0.2, replace(whole, rows=replace(whole.rows, ratings=None)), {})

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 from flwr.app import Context, Message, RecordDict
 
-from benchmarks.superlink import APP, flwr_run, stock_runtime
 from fedsocial import flower_app, inputs
 from fedsocial.cli import main
 from fedsocial.simulation.federation import federate, simulated_sites
@@ -29,6 +28,7 @@ from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
 from fedsocial_common.tasks import plan
 from fedsocial_common.tasks.registry import task_for
+from tests.harness.superlink import APP, flwr_run, stock_runtime
 from tests.support import small_ratings
 
 DEFAULTS = tomllib.loads((APP / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
