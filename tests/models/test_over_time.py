@@ -1,6 +1,7 @@
 """Runs that start from earlier ones keep what was known, and follow what has changed."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,8 @@ import pytest
 
 import fedsocial
 from fedsocial.simulation.generated import social_ratings
+from fedsocial_client.data.rows import Rows
+from fedsocial_client.inference.exposure import _plausible_shares
 from fedsocial_common.tasks.pooling import pool
 from fedsocial_common.tasks.registry import task_for
 from tests.support import scenario, trained_parameters
@@ -55,3 +58,17 @@ def test_a_site_recommends_what_is_in_demand_now():
     table = pd.DataFrame(rows, columns=["user", "item", "time"])
     run = fedsocial.simulate(table, task="ranking", privacy="secure", clients=1, seed=0)
     assert run.recommend(["somebody new"], k=5)["item"].str.startswith("3-").all()
+
+
+def test_the_cap_on_exposure_spares_a_new_hit_and_not_an_item_that_nobody_has():
+    random, users = np.random.default_rng(0), 1000
+    user = np.repeat(np.arange(users), 10)
+    item = np.concatenate([random.choice(30, 10, replace=False) for _ in range(users)])
+    item[-200::10] = 30  # the last 20 users have it
+    rows = Rows(users, user, item, np.ones(len(user)), 1.0 + user)
+
+    def shares(rows):
+        return _plausible_shares(SimpleNamespace(people=SimpleNamespace(rows=rows), unknown_item=32), users)[30:32]
+
+    assert shares(rows)[0] > 1 and shares(rows)[1] == 0.25
+    assert shares(replace(rows, time=None)).tolist() == [0.25, 0.25]

@@ -25,6 +25,7 @@ _FREE_SHARE = 0.25  # of the users, in whose top K any item may be
 _LISTED_SHARE = 0.5  # of the users, in whose top K a common item typically is
 _CONFIDENCE = 0.8  # less caps more of the items that a small site lacks by chance, and more lets a promoted one further
 _MOST_USERS, _PASSES = 400, 4  # users whose lists are looked at, and looks, since one item's fall lifts others
+_LATEST_SHARES, _FEWEST_LATELY = np.array([0.25, 0.06, 0.015]), 2  # of the rows, and an item's rows among them
 _ROUNDING = 1e-4
 
 
@@ -51,13 +52,22 @@ def without_exposure_cap(model: SiteModel) -> SiteModel:
 
 
 def _plausible_shares(model: SiteModel, users: int) -> Floats:
-    """[model items]: in how many of the users' lists each may be."""
-    holders = np.bincount(model.people.rows.item, minlength=max(model.unknown_item + 1, K))
+    """[model items]: in how many of the users' lists each may be. The latest rows bear out a new item."""
+    rows, items = model.people.rows, max(model.unknown_item + 1, K)
+    shares = _borne_out(np.bincount(rows.item, minlength=items), users)
+    if rows.time is not None and len(rows):
+        for since in np.quantile(rows.time, 1 - _LATEST_SHARES):
+            holders = np.bincount(rows.item[rows.time > since], minlength=items)
+            shares = np.maximum(shares, _borne_out(holders, users) * (holders >= _FEWEST_LATELY))
+    return shares[: model.unknown_item + 1]
+
+
+def _borne_out(holders: Positions, users: int) -> Floats:
     # A row counts toward p only if its item is among the commonest without that row, or luck would inflate p.
     common = holders[holders - 1 > np.partition(holders, -K)[-K]].sum() / K
     if not common:
-        return np.ones(model.unknown_item + 1)
-    most_holders = gammaincinv(np.arange(users + 1) + 1, _CONFIDENCE)[holders[: model.unknown_item + 1]]
+        return np.ones(len(holders))
+    most_holders = gammaincinv(np.arange(users + 1) + 1, _CONFIDENCE)[holders]
     return np.asarray(np.maximum(_FREE_SHARE, _LISTED_SHARE * most_holders / common))
 
 

@@ -101,7 +101,7 @@ class ItemView(TaskView):
         """Honest counts differ from any multiple of a site's own by as much as its users differ from each other."""
         rows = self.graph.in_catalogue(self.graph.rows)
         items, place = np.unique(rows.item, return_inverse=True)
-        own, users = np.bincount(place, rows.counts[rows.user] ** -0.5), max(np.count_nonzero(rows.counts), 1)
+        own, users = np.bincount(place, rows.counts[rows.user] ** -0.5), max(int(np.count_nonzero(rows.counts)), 1)
         count = ItemParameters(self.outcome.shared).noisy_count
         whole = self.task.derived("counts squared", [count], lambda: float(np.square(count, dtype=np.float64).sum()))
         overlap, variance = float(count[items] @ own), users - own @ own / users

@@ -33,8 +33,8 @@ class Trends(Scorer):
             return None
         ends = np.quantile(rows.time, np.arange(1, periods) / periods)
         cell = rows.item * periods + np.searchsorted(ends, rows.time)
-        counts = np.bincount(cell, minlength=len(context.items) * periods).reshape(-1, periods)
-        counts = counts @ _NEIGHBOURS ** np.abs(np.subtract.outer(*[np.arange(periods)] * 2))
+        plain = np.bincount(cell, minlength=len(context.items) * periods).reshape(-1, periods)
+        counts = plain @ _NEIGHBOURS ** np.abs(np.subtract.outer(*[np.arange(periods)] * 2))
         by_chance = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
         items = ItemTable.of_own(np.log((counts + _PSEUDO_ROWS) / (by_chance + _PSEUDO_ROWS)))
         fitted = cls(np.zeros((0, periods), np.float32), items, ends)
