@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fedsocial_common.tasks.rating import RatingParameters
 
 _USER_RIDGE = 5.0
+_START, _DEVIATION = 1.0, 0.4  # of the federated biases' weight, before any row is seen
 _CLEARLY, _FAR = 2.5, 0.03  # standard errors, and share of the squared error, by which misleading sums lose
 
 
@@ -56,7 +57,8 @@ class OwnBiases(Scorer):
         return cls(users.astype(np.float32), fitted.expectation.items)
 
     def prior(self, context: ItemContext, trust: float) -> Prior:
-        return Prior(float(self.federated == (trust > 0)), 0.4, rival=True)
+        share = context.once(_federated_share) if trust else 0.0
+        return Prior(share if self.federated else 1 - share, _DEVIATION, rival=True)
 
     def fold_in(self, people: People, users: Positions) -> Singles:
         """A stranger's factors, moved by the user's bias."""
@@ -73,10 +75,23 @@ class FederatedBiases(OwnBiases):
 def sums_mislead(context: ItemContext) -> bool:
     """Judged on every row's leave-one-out error, since a small site has too few held-out rows to tell."""
     with np.errstate(all="ignore"):
-        fits = (context.once(fit_biases, federated) for federated in (True, False))
-        joined, alone = ((fit.expectation.deviation * fit.errors) ** 2 for fit in fits)
+        joined, alone = np.square(_errors(context))
         lost = np.clip(joined - alone, *np.array([-4, 4]) * alone.sum() / max(len(alone), 1))
     return not lost.sum() <= max(_CLEARLY * np.linalg.norm(lost), _FAR * alone.sum())
+
+
+def _federated_share(context: ItemContext) -> float:
+    """The weight of the federated biases against the site's own that every row's leave-one-out error suggests."""
+    joined, alone = _errors(context)
+    apart, ridge = alone - joined, (alone @ alone / max(len(alone), 1) + 1e-9) / _DEVIATION**2
+    return float(np.clip(np.nan_to_num((apart @ alone + _START * ridge) / (apart @ apart + ridge)), 0, 1))
+
+
+def _errors(context: ItemContext) -> list[Floats]:
+    """With the federation's sums and without, in the units of the ratings."""
+    with np.errstate(all="ignore"):
+        fits = (context.once(fit_biases, federated) for federated in (True, False))
+        return [fit.expectation.deviation * fit.errors for fit in fits]
 
 
 def own_expectation(context: ItemContext) -> Expectation:
