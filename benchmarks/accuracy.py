@@ -76,8 +76,9 @@ def joining(runs):
     for clients in (3, 5, 10):
         apart, exact = runs(sets, {"clients": clients, "apart": True}), SECURE | {"clients": clients}
         cases = {f"ε = {epsilon}": (private(clients, epsilon),) for epsilon in (1, 4, 16)} | {"`secure`": (exact,)}
-        cases["ε = 4, one spoiler"] = (private(clients, 4) | {"spoiler": 1000},)
-        cases["`secure`, one spoiler"] = (exact | {"spoiler": 1000},)
+        if clients == 5:
+            cases["ε = 4, one spoiler"] = (private(clients, 4) | {"spoiler": 1000},)
+            cases["`secure`, one spoiler"] = (exact | {"spoiler": 1000},)
         cases['"alone" as printed'] = private(clients, 4), "alone"
         for title, case in cases.items():
             gains = map(lambda ours, own, sign: sign * (ours.mean() / own.mean() - 1), runs(sets, *case), apart, better)
@@ -102,6 +103,11 @@ def unequal(runs):
 def _pooled(sites, side):
     scored = [site for site in sites if site["cases"]]
     return np.average([main_figure(site[side]) for site in scored], weights=[site["cases"] for site in scored])
+
+
+def one_each(runs):
+    yield "one user on each client", "lastfm"
+    yield "`private`", *map(mean, runs(["lastfm"], {"clients": 1892}))
 
 
 def newcomers(runs):
@@ -150,7 +156,20 @@ def rows_of(benchmark, runs):
 
 TABLES = {
     table.__name__: table
-    for table in (ranking, rating, noise, users, joining, unequal, newcomers, size, ablations, features, models)
+    for table in (
+        ranking,
+        rating,
+        noise,
+        users,
+        joining,
+        unequal,
+        one_each,
+        newcomers,
+        size,
+        ablations,
+        features,
+        models,
+    )
 } | {"classification": partial(rows_of, labelled_graphs), "paper": partial(rows_of, paper)}
 
 
