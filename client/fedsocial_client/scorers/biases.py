@@ -57,7 +57,7 @@ class OwnBiases(Scorer):
         return cls(users.astype(np.float32), fitted.expectation.items)
 
     def prior(self, context: ItemContext, trust: float) -> Prior:
-        share = context.once(_federated_share) if trust else 0.0
+        share = context.once(_federated_share) if 0 < trust < 1 else float(trust)
         return Prior(share if self.federated else 1 - share, _DEVIATION, rival=True)
 
     def fold_in(self, people: People, users: Positions) -> Singles:
