@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 import scipy.sparse
-import scipy.sparse.linalg
 
 from fedsocial_client.data.rows import Floats, ModelItems, People, Rows, Singles
 from fedsocial_client.scorers.base import USUAL, Prior, Scorer, Shares, constant_users, with_stranger
@@ -129,6 +128,8 @@ class OwnFeatureBiases(Scorer):
 
     @classmethod
     def fit(cls, context: ItemContext) -> Self | None:
+        from scipy.sparse.linalg import lsqr  # slow to import, and of no use to a stored model
+
         if (found := context.once(_located)) is None or (cls.federated and context.federated is None):
             return None
         (table, rows, model_items), usual = found, context.once(fit_biases, cls.federated).expectation
@@ -136,7 +137,7 @@ class OwnFeatureBiases(Scorer):
         # A posterior mean is shrunk by the item's certainty, which is also the weight that it deserves.
         root = np.sqrt(np.clip(1 - traits[:, UNCERTAINTY], 0, 1)) * (model_items >= 0)
         weighted = features * root[:, None], traits[:, BIAS] * (root > 0) / np.maximum(root, 0.05)
-        effects = scipy.sparse.linalg.lsqr(*weighted, damp=_BIAS_RIDGE**0.5, iter_lim=30)[0]
+        effects = lsqr(*weighted, damp=_BIAS_RIDGE**0.5, iter_lim=30)[0]
         biases = (usual.deviation * traits[:, UNCERTAINTY] * (features @ effects)).astype(np.float32)[:, None]
         return cls(constant_users(context.people), replace(rows, own=biases[rows.own[:, 0]], catalogue=biases))  # type: ignore[index]
 
