@@ -4,13 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from fedsocial_client.contributions.classification import ClassificationContributor
-from fedsocial_client.contributions.items import ItemContributor
 from fedsocial_client.contributions.registry import contributor_for
 from fedsocial_client.data.client_data import ClientData
 from fedsocial_client.data.outcome import Outcome
-from fedsocial_client.inference.personal_stage import Measured, SiteFit, federated_training, fit_alone
-from fedsocial_client.inference.task_views import ItemView, LabelView, TaskView
+from fedsocial_client.inference.personal_stage import Measured, SiteFit, federated_training, fit_alone, view_of
 from fedsocial_client.scorers.base import Scorer
 from fedsocial_client.scorers.biases import FederatedBiases
 from fedsocial_client.scorers.context import Context
@@ -30,12 +27,7 @@ _PARTS: dict[str, list[type[Scorer]]] = {
 def fit_by_itself(task: Task, client_data: ClientData, elsewhere: Collection[str], outcome: Outcome) -> SiteFit:
     """Going alone keeps its personal stage: it is the best that the site can do, whatever it is compared with."""
     contributor = contributor_for(task.settings.task)(task, client_data, elsewhere)
-    view: TaskView
-    if isinstance(contributor, ClassificationContributor):
-        view = LabelView(contributor, client_data, outcome)
-    else:
-        assert isinstance(contributor, ItemContributor)
-        view = ItemView(contributor, client_data, outcome)
+    view = view_of(contributor, client_data, outcome)
     federated, held = federated_training(view, contributor), view.held_out()
     scorers, weights = _fitted(view.context(None, federated, final=not view.held_apart))
     tally = held.tally(held.cases(list(scorers.values()), expected := np.array([*weights.values()])).scores @ expected)

@@ -14,9 +14,7 @@ from scipy.special import gammaincinv
 from fedsocial_client.data.rows import Floats
 from fedsocial_client.inference.metrics import K
 from fedsocial_client.inference.site_model import SiteModel
-from fedsocial_client.scorers.base import constant_users
 from fedsocial_client.scorers.exposure_cap import ExposureCap
-from fedsocial_client.scorers.item_table import ItemTable
 from fedsocial_common.data.ids import Positions
 
 Model = TypeVar("Model")
@@ -33,17 +31,18 @@ def with_exposure_cap(model: Model) -> Model:
     """For ranking. A penalty on a rating would make its prediction wrong."""
     if not isinstance(model, SiteModel) or model.limits is not None:
         return model
+    if not any(scorer.federated for scorer in model.scorers.values()):
+        return model
     everyone = np.flatnonzero(model.people.rows.counts)
     users = everyone[:: len(everyone) // _MOST_USERS + 1]
     public = np.r_[model.catalogued, np.arange(len(model.catalogue.names)), -1]  # of each model item
     allowed = np.where(public >= 0, len(users) * _plausible_shares(model, len(everyone)), np.inf)
-    if allowed.min() >= len(users) or not any(scorer.federated for scorer in model.scorers.values()):
+    if allowed.min() >= len(users):
         return model
     items, penalties = _penalties(model, users, allowed)
     if not len(items):
         return model
-    factors = constant_users(model.people, 0), ItemTable(np.zeros((1, 0), np.float32))
-    cap = ExposureCap(*factors, public[items], penalties, model.catalogued)
+    cap = ExposureCap(*ExposureCap.without_factors(model.people), public[items], penalties, model.catalogued)
     return replace(model, scorers=model.scorers | {cap.name: cap}, weights=model.weights | {cap.name: 1.0})
 
 

@@ -69,12 +69,18 @@ def fit_site(
 ) -> SiteFit:
     """`sole` says that the federation was this site alone, with exact sums, and so has trained its own network."""
     contributor = contributor_for(task.settings.task)(task, client_data, elsewhere)
-    if isinstance(contributor, ClassificationContributor):
-        return fit_view(LabelView(contributor, client_data, outcome), contributor, sole=sole)
-    assert isinstance(contributor, ItemContributor)
-    if outside := int(np.sum(contributor.graph.catalogued < 0)):
+    view = view_of(contributor, client_data, outcome)
+    outside = int(np.sum(view.graph.catalogued < 0)) if isinstance(view, ItemView) else 0
+    if outside:
         log.info("%d items aren't in the catalogue. They stay on this client, which can recommend them.", outside)
-    return fit_view(ItemView(contributor, client_data, outcome), contributor, sole=sole and not outside)
+    return fit_view(view, contributor, sole=sole and not outside)
+
+
+def view_of(contributor: Contributor[Any], client_data: ClientData, outcome: Outcome) -> TaskView:
+    if isinstance(contributor, ClassificationContributor):
+        return LabelView(contributor, client_data, outcome)
+    assert isinstance(contributor, ItemContributor)
+    return ItemView(contributor, client_data, outcome)
 
 
 def fit_view(view: TaskView, contributor: Contributor[Any], *, sole: bool = False) -> SiteFit:

@@ -8,7 +8,7 @@ import scipy.sparse
 
 from fedsocial_client.data.rows import Floats, People, Singles
 from fedsocial_client.scorers.base import Prior, Scorer, with_stranger
-from fedsocial_client.scorers.biases import Expectation, fit_biases
+from fedsocial_client.scorers.biases import Expectation, fit_biases, own_expectation
 from fedsocial_client.scorers.context import Change, ItemContext
 from fedsocial_client.scorers.item_table import ItemTable
 from fedsocial_client.scorers.rating_network import fit_targets
@@ -102,7 +102,7 @@ class ChoiceFactors(Scorer):
         users = _main_directions(rows.matrix(rows.counts[rows.user] ** -0.5, len(context.items))[:, common])
         users /= np.sqrt(rows.counts @ users**2 / len(rows) + 1e-12)
         vectors = least_squares(by_user.T.tocsr(), users, _CHOICE_RIDGE)
-        deviation = context.once(fit_biases, False).expectation.deviation
+        deviation = own_expectation(context).deviation
         return cls(with_stranger(deviation * users), _table(context, common, vectors))
 
     def prior(self, context: ItemContext, trust: float) -> Prior:
