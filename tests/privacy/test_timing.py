@@ -115,15 +115,29 @@ def test_sites_of_one_class_answer_at_the_same_moment_whoever_has_the_listed_ite
     assert np.ptp(asleep, axis=0).max() <= 2
 
 
+def seconds_held(clock, held, work, listed=60):
+    shared = listing(listed)
+    hold = held.for_release(TASK, GRADIENTS, {name: shared[name] for name in TASK.inputs(GRADIENTS)})
+    began = clock.now
+    with hold:
+        clock.now += work
+    return clock.now - began
+
+
 def test_an_answer_that_is_late_all_the_same_comes_at_a_whole_number_of_periods(clock):
-    seconds, shared = [], listing(60)
+    seconds = [seconds_held(clock, Timing(1024), work) for work in (0, 100, 2000, 2500)]
+    assert np.divide(seconds, seconds[0]) == pytest.approx([1, 1, 2, 2], rel=0.01)
+
+
+@pytest.mark.parametrize("slowdown", [1.5, 10, 100])
+def test_a_server_that_can_slow_the_work_gets_only_a_few_late_answers_even_with_other_sizes(clock, slowdown):
     held = Timing(1024)
-    for work in 0, 0, 100, 2000, 2500:
-        began = clock.now
-        with held.for_release(TASK, GRADIENTS, {name: shared[name] for name in TASK.inputs(GRADIENTS)}):
-            clock.now += work
-        seconds.append(clock.now - began)
-    assert np.divide(seconds[1:], seconds[1]) == pytest.approx([1, 1, 2, 2], rel=0.01)
+    work = slowdown * seconds_held(clock, held, 0)
+    late = [
+        seconds_held(clock, held, 0, listed) + 2 < seconds_held(clock, held, work, listed) for listed in [60, 59] * 15
+    ]
+    assert 0 < sum(late) <= np.log(slowdown) / np.log(1.25) + 2
+    assert seconds_held(clock, held, 0) < 1.3 * work
 
 
 @pytest.mark.parametrize("lie", ["users", "core", "count"])
@@ -142,7 +156,7 @@ def test_a_server_cannot_have_the_time_measured_on_parameters_that_make_little_w
 
     monkeypatch.setattr(timing, "bounded_sum", counting)
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: work[0], process_time=lambda: work[0]))
-    monkeypatch.setattr(timing, "_held", lambda cost, spare: held.append(cost.seconds))
+    monkeypatch.setattr(Timing, "_held", lambda _, kind, cost, spare: held.append(cost.seconds))
     for told in [honest], [honest | {lie: lies[lie]}, honest]:
         site = Timing(1024)
         for shared in told:
@@ -181,7 +195,9 @@ def test_no_catalogue_or_round_makes_work_for_a_real_user_and_none_for_the_made_
 
     monkeypatch.setattr(kind, "contributions", counting)
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: work[0], process_time=lambda: work[0]))
-    monkeypatch.setattr(timing, "_held", lambda cost, spare: holds.append((cost.seconds, work[0])) or nullcontext())
+    monkeypatch.setattr(
+        Timing, "_held", lambda _, kind, cost, spare: holds.append((cost.seconds, work[0])) or nullcontext()
+    )
     LocalGrid({})  # Flower makes no message before there is a grid
     site = simulated_sites(task, dict.fromkeys("ab", whole), masked=True)["a"]
     site.task, site.timing = None, Timing(size)

@@ -7,6 +7,7 @@ import hashlib
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -45,6 +46,7 @@ _ROWS_EACH, _TRIES = (1, 4, 14, 256), 2
 _USERS = "users"  # the shared parameter
 _FEWEST_DRAWN = 32  # made-up users. However small the share that is drawn, a server can pick a round that draws a few
 _MARGIN, _JITTER_SECONDS = 1.25, 0.002
+_GROWTH = 1.25  # of a hold, after each late answer. More could take a large site past the server's timeout
 _BALLAST = bytes(2**16)  # hashed to use up processor time, which lets other threads run meanwhile
 _DISK_SECONDS = 0.1  # for the few writes of joining and finishing
 
@@ -68,6 +70,7 @@ class Timing:
     def __init__(self, size_class: int) -> None:
         self.size_class, self._tried = size_class, min(size_class, _LARGEST_TRIED)
         self._costs: dict[Hashable, Cost] = {}
+        self._late_answers = Counter[str]()
 
     def for_release(self, task: Task, purpose: str, shared: Arrays) -> AbstractContextManager[None]:
         def release(contributor: Contributor[Any], typical: Arrays) -> None:
@@ -78,7 +81,7 @@ class Timing:
             for each in self._sites(task, typical):
                 yield partial(release, _contributor(task, each), _drawing_enough(typical, each))
 
-        return _held(self._measured((purpose, _sizes(shared)), releases()), _JITTER_SECONDS)
+        return self._held(purpose, self._measured((purpose, _sizes(shared)), releases()), _JITTER_SECONDS)
 
     def for_joining(self, task: Task) -> AbstractContextManager[None]:
         """Also for storing the final model, which goes through the users once."""
@@ -88,7 +91,7 @@ class Timing:
             _contributor(task, without(made_up, admission.users[:1]))
 
         joinings = (partial(join, self._linked(made_up)) for made_up in self._sites(task, {}))
-        return _held(self._measured("joining", joinings), _DISK_SECONDS)
+        return self._held("joining", self._measured("joining", joinings), _DISK_SECONDS)
 
     def for_friends(self, task: Task, shared: Arrays) -> AbstractContextManager[None]:
         def share(made_up: ClientData, typical: Arrays) -> None:
@@ -99,7 +102,28 @@ class Timing:
             typical = _made_up_like(shared)
             yield from (partial(share, self._linked(each), typical) for each in self._sites(task, typical))
 
-        return _held(self._measured(("friends", _sizes(shared)), sharings()), _DISK_SECONDS)
+        return self._held("friends", self._measured(("friends", _sizes(shared)), sharings()), _DISK_SECONDS)
+
+    @contextmanager
+    def _held(self, kind: str, cost: Cost, spare: float) -> Iterator[None]:
+        """A block that is late all the same lasts a whole number of times as long, and so shows little of how late.
+
+        Later ones of its kind get more time, so that a server can't ask again and again whether they are late.
+        """
+        began, used = time.perf_counter(), time.process_time()
+        seconds = (cost.seconds + spare) * _GROWTH ** self._late_answers[kind]
+        try:
+            yield
+        finally:
+            periods = max(math.ceil((time.perf_counter() - began) / seconds), 1)
+            if periods > 1:
+                self._late_answers[kind] += 1
+                log.debug("An answer took over %.3f s, and is late. A larger --size-class leaves more time.", seconds)
+            deadline = began + periods * seconds
+            # Sleep alone isn't enough: on a busy machine, a process that has worked more is woken later.
+            while time.process_time() < used + cost.processor and time.perf_counter() < deadline:
+                hashlib.sha256(_BALLAST)
+            time.sleep(max(deadline - time.perf_counter(), 0))
 
     def _measured(self, sizes: Hashable, tries: Iterator[Work]) -> Cost:
         """The slowest site's time, each at the quicker of its tries: the first also pays for what libraries set up."""
@@ -170,20 +194,3 @@ def _timed(work: Work) -> Cost:
     began, used = time.perf_counter(), time.process_time()
     work()
     return Cost(time.perf_counter() - began, time.process_time() - used)
-
-
-@contextmanager
-def _held(cost: Cost, spare: float) -> Iterator[None]:
-    """A block that is late all the same lasts a whole number of times as long, and so shows little of how late."""
-    began, used, seconds = time.perf_counter(), time.process_time(), cost.seconds + spare
-    try:
-        yield
-    finally:
-        periods = max(math.ceil((time.perf_counter() - began) / seconds), 1)
-        if periods > 1:
-            log.debug("An answer took over %.3f s, and is late. A larger --size-class leaves more time.", seconds)
-        deadline = began + periods * seconds
-        # Sleep alone isn't enough: on a busy machine, a process that has worked more is woken later.
-        while time.process_time() < used + cost.processor and time.perf_counter() < deadline:
-            hashlib.sha256(_BALLAST)
-        time.sleep(max(deadline - time.perf_counter(), 0))
