@@ -29,9 +29,11 @@ class Neighbours:
         self._run, self._sites = run, [_Site(model) for model in run.population.models]
 
     def similar(self, item: str, page: Page, wanted: ItemFilter = ANY_ITEM) -> Table:
-        """It is empty for an item that has no vector. In a simulation, the client with most rows of it answers."""
+        """It is empty for an item that has no vector. Of a simulation's clients that have one, that with most users
+        who have the item beside others answers."""
         self._run.masks.require_known(wanted)
-        site = max(self._sites, key=lambda each: each.holders(item))
+        sites = sorted(self._sites, key=lambda each: -each.company(item))
+        site = next((each for each in sites if each.has_vector(item)), sites[0])
         model, (items, vectors) = site.model, site.items
         if (asked := model.locate(as_names([item]))[0]) == model.unknown_item:
             raise InputError(f"The run doesn't know the item {item!r}. Ids are text, so write it as the data does.")
@@ -74,17 +76,20 @@ class _Site:
     def __init__(self, model: SiteModel) -> None:
         self.model = model
 
-    def holders(self, item: str) -> int:
-        return int(self._holders[min(self.model.locate(as_names([item]))[0], len(self.model.items))])
+    def company(self, item: str) -> float:
+        """How many users have the item beside others, or -1 if the client doesn't know it."""
+        found = self.model.locate(as_names([item]))[0]
+        return -1 if found == self.model.unknown_item else float(self._company[min(found, len(self.model.items))])
+
+    def has_vector(self, item: str) -> bool:
+        return bool(self._vectors(self.model.locate(as_names([item]))).any())
 
     @cached_property
     def items(self) -> tuple[ModelItems, Singles]:
         """Those that have a vector, and it."""
-        model, spread, found = self.model, self._moments[1], []
-        every = model.distinct_items()
-        blank = model.search.item_factors(np.array([model.unknown_item]))
+        every, found = self.model.distinct_items(), []
         for items in np.array_split(every, len(every) // _ITEMS_AT_ONCE + 1):
-            vectors = (model.search.item_factors(items) - blank) * spread
+            vectors = self._vectors(items)
             found.append((items[kept := vectors.any(axis=1)], vectors[kept]))
         items, vectors = map(np.concatenate, zip(*found, strict=True))
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -110,6 +115,10 @@ class _Site:
         named = scipy.sparse.csr_array((np.ones(len(links.users), bool), pairs), (len(names), len(names)))
         return {name: number for number, name in enumerate(names.tolist())}, named, (named + named.T).tocsr()
 
+    def _vectors(self, items: ModelItems) -> Singles:
+        factors_of = self.model.search.item_factors
+        return (factors_of(items) - factors_of(np.array([self.model.unknown_item]))) * self._moments[1]
+
     def _factors(self, model: SiteModel, users: Positions) -> Singles:
         weighed = [(scorer, 0 if scorer.name in NO_TASTE else weight) for scorer, weight in model.weighed]
         return model.search.user_factors(weighed, users)
@@ -128,8 +137,9 @@ class _Site:
         )
 
     @cached_property
-    def _holders(self) -> Positions:
-        return np.bincount(self.model.history.rows.item, minlength=len(self.model.items) + 1)
+    def _company(self) -> np.ndarray:
+        rows = self.model.history.rows
+        return np.bincount(rows.item, rows.counts[rows.user] > 1, len(self.model.items) + 1)
 
 
 def _page_of(scores: Floats, allowed: np.ndarray, page: Page) -> tuple[Positions, Floats]:

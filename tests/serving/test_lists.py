@@ -156,6 +156,36 @@ def test_a_list_is_called_only_popular_just_when_nothing_supports_a_taste(runs, 
         assert set(run.recommend_new(items, friends, marks=True).only_popular) == {only_popular}, (items, friends)
 
 
+@pytest.mark.parametrize(("rows_each", "group"), [(1, "a"), (2, "c")])
+def test_in_a_simulation_the_client_that_knows_what_goes_with_an_item_says_what_is_similar(rows_each, group):
+    random = np.random.default_rng(0)
+    tastes = [
+        (f"{group}-user-{number}", f"{group}-{item}", "varied")
+        for group in "ab"
+        for number in range(40)
+        for item in random.choice(12, 6)
+    ]
+    only_these = [(f"user-{number}", item, "uniform") for number in range(200) for item in ["a-3", "c-0"][:rows_each]]
+    rows = pd.DataFrame(tastes + only_these, columns=["user", "item", "client"])
+    run = fedsocial.simulate(rows, task="ranking", epsilon=0.1, width=3, rounds=1, seed=0)
+    best = run.similar("a-3").iloc[0]
+    assert (best.similar[0], best.score > 0.3) == (group, True)
+
+
+def test_in_a_simulation_an_item_has_similar_ones_if_any_client_has_a_vector_for_it():
+    """Each client has one row of each rare item. The first client's are no likes, and give it no vector."""
+    random, rare = np.random.default_rng(0), [f"rare-{number}" for number in range(60)]
+    rows = [
+        (f"{client}-{number % 20}", item, int(client != "a" or item != one), client)
+        for client in "ab"
+        for number, one in enumerate(rare)
+        for item in (one, f"common-{random.integers(8)}")
+    ]
+    table = pd.DataFrame(rows, columns=["user", "item", "rating", "client"]).drop_duplicates()
+    run = fedsocial.simulate(table, task="ranking", epsilon=0.1, width=3, rounds=1, seed=0)
+    assert not [item for item in rare if run.similar(item).empty]
+
+
 def test_similar_items_and_people_are_of_the_same_circle():
     random, circle = np.random.default_rng(0), lambda ids: ids.str[0].tolist()
     users = [f"{group}-user-{number}" for group in "abc" for number in range(25)]
