@@ -75,7 +75,7 @@ def fetch(name: str) -> Fetched:
     archive = folder / dataset.url.rpartition("/")[2]
     pooch.get_logger().setLevel(logging.WARNING)
     try:
-        if not archive.exists():
+        if not archive.exists() or pooch.file_hash(archive) != dataset.sha256:
             log.info("Downloading %s", dataset.url)
         pooch.retrieve(dataset.url, f"sha256:{dataset.sha256}", archive.name, folder)
     except (OSError, ValueError) as error:

@@ -48,6 +48,17 @@ def test_fetched_once_with_credit_and_terms(site, caplog):
     assert [path.read_text() for path in (files.data, files.item_names)] == ["user_artists.dat", "artists.dat"]
 
 
+@pytest.mark.parametrize("cached", ["nothing", "other bytes", "the archive"])
+def test_a_download_is_announced_whenever_there_is_one(site, tmp_path, caplog, cached):
+    place = tmp_path / "cache/lastfm/lastfm.zip"
+    place.parent.mkdir(parents=True)
+    if cached != "nothing":
+        place.write_bytes((site / "lastfm.zip").read_bytes() if cached == "the archive" else b"other bytes")
+    with caplog.at_level(logging.INFO, "fedsocial"):
+        fetch("lastfm")
+    assert ("Downloading" in caplog.text) == (cached != "the archive")
+
+
 @pytest.mark.parametrize(("served", "cause"), [(None, "404"), (b"other bytes", "checksum differs")])
 def test_a_failure_says_where_to_put_the_file(site, tmp_path, served, cause):
     right = (site / "lastfm.zip").rename(tmp_path / "right.zip")
