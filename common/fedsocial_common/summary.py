@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from fedsocial_common.phrases import counted
 from fedsocial_common.privacy.accounting import epsilon_of
 from fedsocial_common.settings.training import Training
 
@@ -88,10 +89,6 @@ def gain(joined: dict[str, float], alone: dict[str, float], metric: str | None =
     metric = metric or next(iter(joined))
     change = (joined[metric] - alone[metric]) / (alone[metric] or 1)
     return -change if metric in LOWER_IS_BETTER else change
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _figures(summary: Summary, trained: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from fedsocial_client.data.client_data import ClientData, Observed
 from fedsocial_common.data.ids import Ids, Names, Positions
 from fedsocial_common.data.records import Interactions, Links, pair_codes
-from fedsocial_common.summary import counted
+from fedsocial_common.phrases import counted
 
 
 def merged(earlier: ClientData, more: ClientData, *, replacing: bool, with_links: bool) -> ClientData:

@@ -19,7 +19,7 @@ from fedsocial_client.scorers.item_features import FeatureTastes
 from fedsocial_client.scorers.version1 import Version1Rating
 from fedsocial_common.data.ids import Names, as_names
 from fedsocial_common.errors import FedsocialError, InputError
-from fedsocial_common.summary import counted
+from fedsocial_common.phrases import counted
 
 log = logging.getLogger("fedsocial")
 

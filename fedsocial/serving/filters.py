@@ -13,8 +13,8 @@ from fedsocial_client.inference.site_model import SiteModel
 from fedsocial_common.data import tables
 from fedsocial_common.data.ids import Ids
 from fedsocial_common.data.spelling import require_same_spelling
-from fedsocial_common.data.tables.columns import some
 from fedsocial_common.errors import InputError
+from fedsocial_common.phrases import some
 from fedsocial_common.run_spec import RunSpec
 
 _KEPT_FLAGS = 2**26  # in the masks of the features that were asked for

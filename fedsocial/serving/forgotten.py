@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedsocial_common.data.tables.columns import counted, some
+from fedsocial_common.phrases import counted, some
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from fedsocial_client.data.rows import Flags
 from fedsocial_client.inference.population import Table
 from fedsocial_client.inference.site_model import SiteModel
 from fedsocial_common.data.ids import Ids, Positions, as_names
-from fedsocial_common.data.tables.columns import some
+from fedsocial_common.phrases import some
 
 log = logging.getLogger("fedsocial")
 

@@ -15,9 +15,9 @@ from fedsocial_client.data.client_data import ClientData
 from fedsocial_common.data.ids import Ids
 from fedsocial_common.data.records import Interactions, Links
 from fedsocial_common.errors import InputError
+from fedsocial_common.phrases import counted
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
-from fedsocial_common.summary import counted
 
 log = logging.getLogger("fedsocial")
 

@@ -27,8 +27,8 @@ from fedsocial_common.data.ids import Names, as_names, keys, positions
 from fedsocial_common.data.records import Interactions
 from fedsocial_common.data.spelling import require_same_spelling
 from fedsocial_common.errors import InputError
+from fedsocial_common.phrases import counted
 from fedsocial_common.store import storage
-from fedsocial_common.summary import counted
 
 log = logging.getLogger("fedsocial")
 

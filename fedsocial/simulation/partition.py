@@ -19,8 +19,8 @@ from fedsocial_common.data import tables
 from fedsocial_common.data.ids import Ids, Names, Positions, as_names, hash_uniform, keys, positions, rank_within
 from fedsocial_common.data.records import Interactions, Labels
 from fedsocial_common.errors import InputError
+from fedsocial_common.phrases import counted
 from fedsocial_common.settings.data import MOST_CLIENTS, Division
-from fedsocial_common.summary import counted
 
 log = logging.getLogger("fedsocial")
 

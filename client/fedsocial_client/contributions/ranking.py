@@ -15,7 +15,7 @@ from fedsocial_client.data.ranked_items import RankedItems
 from fedsocial_client.data.rows import Flags, People, Rows, Singles
 from fedsocial_client.encoders.ranking import Histories, RankingEncoder
 from fedsocial_client.encoders.ranking_loss import RankLoss, sample_wanted
-from fedsocial_common.data.ids import Positions, hash_uniform
+from fedsocial_common.data.ids import Positions, hash_uniform, in_use
 from fedsocial_common.data.records import Interactions
 from fedsocial_common.models.base import Network
 from fedsocial_common.privacy.clipping import ClientSum, Contributions, OuterProducts, Terms, sum_rows
@@ -95,8 +95,8 @@ class RankingContributor(ItemContributor[Ranking]):
     def _least_squares(self, rows: Rows, now: RankingParameters) -> Iterator[Terms]:
         confidence = float(now.confidence[0])
         for part in rows.chunks(_LARGE_CHUNK, _LARGE_CHUNK):
-            used = np.bincount(part.item, minlength=len(now.vectors)) > 0
-            part = replace(part, item=positions_on(used)[part.item].astype(np.int64))
+            used, place = in_use(part.item)
+            part = replace(part, item=place)
             histories = Histories(part, torch.as_tensor(now.vectors[used]))
             solved, _ = histories.solve(confidence, histories.sum())
             pulls = (confidence - (confidence - 1) * histories.scores(solved)).numpy(force=True)
@@ -104,7 +104,7 @@ class RankingContributor(ItemContributor[Ranking]):
             table = np.empty((len(histories.vectors), users.shape[1] + 1), np.float32)
             table[:, :-1] = part.matrix(pulls, len(table)).T @ users
             table[:, -1] = sum_rows(part.item, np.square(users).sum(axis=1)[part.user], len(table))
-            yield ClientSum((users.T @ users).ravel(), table, np.flatnonzero(used))
+            yield ClientSum((users.T @ users).ravel(), table, used)
 
     def _outer_products(self, rows: Rows, now: RankingParameters, *, gram: bool) -> Iterator[Terms]:
         noise = float(now.count_noise[0])

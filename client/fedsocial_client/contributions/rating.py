@@ -14,7 +14,7 @@ from fedsocial_client.data.residuals import residuals
 from fedsocial_client.data.rows import Floats, Friendships, People, Rows, Singles
 from fedsocial_client.encoders.base import gradients_of, take
 from fedsocial_client.encoders.rating import Halves, RatingEncoder
-from fedsocial_common.data.ids import hash_uniform
+from fedsocial_common.data.ids import hash_uniform, in_use
 from fedsocial_common.data.records import Interactions
 from fedsocial_common.models.base import side_by_side
 from fedsocial_common.privacy.clipping import ClientSum, Contributions, Terms, squared_lengths, sum_rows
@@ -173,9 +173,8 @@ class RatingContributor(ItemContributor[Rating]):
         loss = encoder.loss(self.task.network, given, halves, vectors, people)
         by_weights, by_vectors = gradients_of(loss, given, vectors)
         dense = torch.cat([by_weights, loss.detach()[None], torch.tensor([len(people.rows)])])
-        used = np.bincount(halves.item) > 0
-        table = sum_rows((np.cumsum(used) - 1)[halves.item], by_vectors.numpy(force=True), int(used.sum()))
-        return ClientSum(dense.numpy(force=True), table, np.flatnonzero(used))
+        used, place = in_use(halves.item)
+        return ClientSum(dense.numpy(force=True), sum_rows(place, by_vectors.numpy(force=True), len(used)), used)
 
 
 def _residuals(rows: Rows, now: RatingParameters) -> Rows:

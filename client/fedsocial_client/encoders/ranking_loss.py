@@ -29,6 +29,7 @@ _HIDDEN = -1e4  # the score of a rival that the user has
 def sample_wanted(held: Rows, salt: int) -> Rows:
     """A few of each user's rows, drawn by their ids and the round."""
     assert held.key is not None
+    # A stable sort, so that even a tie falls the same way whoever else is there.
     order = np.lexsort((hash_uniform(held.key, salt), held.user))
     kept = np.empty(len(held), bool)
     kept[order] = np.arange(len(held)) - held.starts[held.user] < _WANTED_EACH

@@ -9,8 +9,8 @@ from fedsocial_client.data.rows import Flags
 from fedsocial_client.federation.matching import Match, match, public_of
 from fedsocial_client.privacy.ledger import Ledger
 from fedsocial_common.data.ids import Ids, Names
+from fedsocial_common.phrases import counted
 from fedsocial_common.run_spec import RunSpec
-from fedsocial_common.summary import counted
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from fedsocial_client.data.rows import Floats
 from fedsocial_client.inference.site_model import SiteModel
 from fedsocial_client.scorers.base import CORRECTIONS, POPULAR, USUAL
 from fedsocial_common.data.ids import Names, as_names
-from fedsocial_common.summary import counted
+from fedsocial_common.phrases import counted
 
 Kind = Literal["item", "friend", "base"]
 MOST_PARTS = 500

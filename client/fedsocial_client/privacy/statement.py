@@ -6,9 +6,9 @@ import numpy as np
 
 from fedsocial_client.privacy.accounts import Account
 from fedsocial_client.privacy.ledger import OF_FORMAT_1, Ledger
+from fedsocial_common.phrases import counted
 from fedsocial_common.privacy.accounting import epsilon_of, rho_of
 from fedsocial_common.settings.deployment import Limits
-from fedsocial_common.summary import counted
 
 _PLANNED_RUNS = (1, 2, 4, 12)
 

@@ -82,3 +82,11 @@ def hash_uniform(keys: NDArray[np.uint64], salt: int) -> NDArray[np.float64]:
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.asarray(((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) / 2.0**53)
+
+
+def in_use(codes: Positions) -> tuple[Positions, Positions]:
+    """As `np.unique(codes, return_inverse=True)`, without sorting."""
+    counts = np.bincount(codes)
+    used, place = np.flatnonzero(counts > 0), np.empty(len(counts), np.int64)
+    place[used] = np.arange(len(used))
+    return used, place[codes]

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from fedsocial_common.data.ids import Positions
+from fedsocial_common.data.ids import Positions, in_use
 
 UNIT = 2**24  # integer units in a length of 1
 MAX_USERS = 2**32  # the public cap: UNIT * MAX_USERS leaves 7 bits of a signed 64-bit word for the noise
@@ -170,9 +170,8 @@ def _add_rows(table: Integers, row: Positions, values: Integers) -> None:
     if len(table) <= len(row):
         table += sum_rows(row, values, len(table))
         return
-    touched, place = np.flatnonzero(np.bincount(row) > 0), np.empty(len(table), np.int64)
-    place[touched] = np.arange(len(touched))
-    sums = sum_rows(place[row], values, len(touched))
+    touched, place = in_use(row)
+    sums = sum_rows(place, values, len(touched))
     table[touched] = np.add(sums, table.take(touched, axis=0), out=sums)
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from scipy.special import ndtr
 
-from fedsocial_common.summary import Summary, counted, is_claimed, little_gain, own_models, verdict
+from fedsocial_common.phrases import counted
+from fedsocial_common.summary import Summary, is_claimed, little_gain, own_models, verdict
 
 Runs = Mapping[str, Summary]  # by name
 

@@ -12,8 +12,9 @@ from fedsocial.experiments.report.content import NOTHING, Findings, Picture, Sec
 from fedsocial.experiments.report.findings import about_derived
 from fedsocial.experiments.report.plotting import GREY, INK, WIDTH, as_svg, colour, label, legend_below
 from fedsocial.experiments.sweep.results import Estimate
+from fedsocial_common.phrases import counted
 from fedsocial_common.store import storage
-from fedsocial_common.summary import counted, gain, metric_name
+from fedsocial_common.summary import gain, metric_name
 
 CLEAN, POISONING_FILE = "none", "poisoning.json"
 _FIGURES = ("exposure", "uncapped_exposure", "accuracy", "loss", "alone", "serving_own")

@@ -8,6 +8,7 @@ from fedsocial_common.data.tables import schemas
 from fedsocial_common.data.tables.cells import ABSENT, SAMPLE, Cells, is_number
 from fedsocial_common.data.tables.schemas import Schema, candidates, plain
 from fedsocial_common.errors import InputError
+from fedsocial_common.phrases import counted, some
 
 Roles = dict[str, int]
 
@@ -62,15 +63,6 @@ def features_of(name: str, cells: Cells, key: int) -> Roles:
     if not found:
         raise InputError(f"{name} has no features. It needs a column of ids, then a column for each feature.")
     return dict(sorted(found.items()))
-
-
-def some(texts: Sequence[str], count: int = 3) -> str:
-    """A few short examples for a message."""
-    return ", ".join(repr(text[:60]) for text in texts[:count]) + " and others" * (len(texts) > count)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _rivals(header: Sequence[str], role: str, aliases: schemas.Aliases) -> list[int]:

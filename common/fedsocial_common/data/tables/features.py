@@ -10,10 +10,10 @@ from fedsocial_common.data.packed_features import LARGEST_NUMBER, LONGEST_NAME
 from fedsocial_common.data.records import Features, Homes, ItemFeatures, grouped
 from fedsocial_common.data.tables import limits, schemas
 from fedsocial_common.data.tables.cells import literal
-from fedsocial_common.data.tables.columns import counted, some
 from fedsocial_common.data.tables.opening import opened
 from fedsocial_common.data.tables.table import IS_ABSENT, Source, Table, all_thousands
 from fedsocial_common.errors import InputError
+from fedsocial_common.phrases import counted, some
 
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 _DRESSED_NUMBER = r"[-(\p{Sc} ]*\p{Nd}[\p{Nd}\p{Zs}.,．]*[)%\p{Sc}-]?"  # such as $1,200 or 15%

@@ -8,11 +8,11 @@ import numpy as np
 from fedsocial_common.data.ids import Ids, Positions
 from fedsocial_common.data.records import NO_TIME, Homes, Interactions, grouped, likes_of
 from fedsocial_common.data.tables import plausibility, schemas
-from fedsocial_common.data.tables.columns import counted, some
 from fedsocial_common.data.tables.opening import opened
 from fedsocial_common.data.tables.table import Floats, Source, Table
 from fedsocial_common.data.tables.times import in_words, times_of
 from fedsocial_common.errors import InputError
+from fedsocial_common.phrases import counted, some
 from fedsocial_common.settings.data import MOST_STRENGTH, RowOptions
 
 Period = tuple[float, float]  # from the first time, and up to but not including the second

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from fedsocial_common.data.ids import Ids, Positions
 from fedsocial_common.data.tables import schemas
-from fedsocial_common.data.tables.columns import some
 from fedsocial_common.data.tables.table import Floats, Table
 from fedsocial_common.errors import InputError
+from fedsocial_common.phrases import some
 from fedsocial_common.settings.training import LARGEST_RATING
 
 _WIDEST_SCALE = 100  # that is believed without --scale

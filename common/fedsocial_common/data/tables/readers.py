@@ -9,10 +9,10 @@ from fedsocial_common.data.ids import Ids, Names, as_names, positions
 from fedsocial_common.data.records import Homes, Labels, Links, last_of_each, pair_codes
 from fedsocial_common.data.spelling import require_same_spelling
 from fedsocial_common.data.tables import limits, schemas
-from fedsocial_common.data.tables.columns import counted, some
 from fedsocial_common.data.tables.opening import name_of, opened
 from fedsocial_common.data.tables.table import Source
 from fedsocial_common.errors import InputError
+from fedsocial_common.phrases import counted, some
 from fedsocial_common.settings.data import RowOptions
 
 log = logging.getLogger("fedsocial")

@@ -14,9 +14,9 @@ from fedsocial_common.data.ids import Ids
 from fedsocial_common.data.records import Homes
 from fedsocial_common.data.tables import columns, files, limits
 from fedsocial_common.data.tables.cells import ABSENT, Cells, Connection, is_number, literal
-from fedsocial_common.data.tables.columns import counted, some
 from fedsocial_common.data.tables.schemas import Schema
 from fedsocial_common.errors import InputError
+from fedsocial_common.phrases import counted, some
 from fedsocial_common.settings.data import RowOptions
 
 log = logging.getLogger("fedsocial")

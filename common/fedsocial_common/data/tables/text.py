@@ -14,11 +14,11 @@ from pathlib import Path
 
 from fedsocial_common.data.tables import limits
 from fedsocial_common.data.tables.cells import NUMBER, Cells, Connection, is_number, literal, path_literal
-from fedsocial_common.data.tables.columns import counted
 from fedsocial_common.data.tables.files import File, new_path
 from fedsocial_common.data.tables.layout import COMMENT, DECORATION, EMPTY, SPACES, WHOLE_LINE, Layout, sniff, split
 from fedsocial_common.data.tables.schemas import RATINGS, Schema
 from fedsocial_common.errors import FedsocialError, InputError
+from fedsocial_common.phrases import counted
 
 BLOCK = 1_000_000
 NOT_TEXT = "is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8, or as Parquet."

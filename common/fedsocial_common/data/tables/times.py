@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from fedsocial_common.data.records import NO_TIME
 from fedsocial_common.data.tables import schemas
 from fedsocial_common.data.tables.cells import literal
-from fedsocial_common.data.tables.columns import counted, some
 from fedsocial_common.data.tables.opening import opened
 from fedsocial_common.data.tables.table import IS_ABSENT, Floats, Table
 from fedsocial_common.errors import InputError
+from fedsocial_common.phrases import counted, some
 from fedsocial_common.settings.data import TimeFormat
 
 log = logging.getLogger("fedsocial")
