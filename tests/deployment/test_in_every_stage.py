@@ -22,6 +22,7 @@ from fedsocial_common.protocol.messages import Finish, Refusal, Refused, Request
 from fedsocial_common.store import storage
 from fedsocial_common.store.run_folder import RunFolder
 from fedsocial_common.tasks.items import FINAL
+from fedsocial_common.tasks.plan import GRADIENTS
 from fedsocial_common.tasks.registry import task_for
 from fedsocial_server.steps import Steps
 from tests.harness.in_process import Deployment
@@ -33,6 +34,11 @@ def deployed(site, folder):
     """A new process of the same client."""
     folder.mkdir(exist_ok=True)
     return Site(site.guard, site.client_data, folder=RunFolder(folder))
+
+
+def with_a_tail(x):
+    tail = torch.arange(x.numel()).view(x.shape) >= x.numel() // 16 * 16
+    return exact.sigmoid(x) * torch.where(tail, 1 + 2**-23, 1.0)
 
 
 @pytest.mark.parametrize("moved", [False, True])
@@ -49,10 +55,6 @@ def test_a_client_whose_machine_rounds_by_place_spends_nothing_also_if_it_joined
     if moved:
         assert not Refused.heads(answer(deployed(site, tmp_path), sent.pop(0)))
 
-    def with_a_tail(x):
-        tail = torch.arange(x.numel()).view(x.shape) >= x.numel() // 16 * 16
-        return exact.sigmoid(x) * torch.where(tail, 1 + 2**-23, 1.0)
-
     with monkeypatch.context() as patch:
         patch.setattr(geniepath, "sigmoid", with_a_tail)
         inexact = deployed(site, tmp_path)
@@ -64,6 +66,25 @@ def test_a_client_whose_machine_rounds_by_place_spends_nothing_also_if_it_joined
     assert moved or not any(tmp_path.iterdir())
     sound = deployed(site, tmp_path)
     assert not any(Refused.heads(answer(sound, message)) for message in sent) and site.guard.ledger.spent > 0
+
+
+@pytest.mark.parametrize("width", [16, 24])
+def test_the_model_is_tried_again_at_a_width_that_the_server_chooses_after_the_client_has_joined(
+    tmp_path, monkeypatch, width
+):
+    LocalGrid({})  # Flower makes no message before there is a grid
+    monkeypatch.setattr(geniepath, "sigmoid", lambda x: (with_a_tail if x.shape[-1] == 24 else exact.sigmoid)(x))
+    made = scenario(small_plays(), task="ranking", model="geniepath", variant="published", clients=1)
+    [simulated] = simulated_sites(task := task_for(spec := made.spec), {"a": made.whole}).values()
+    site = deployed(simulated, tmp_path)
+    assert not Refused.heads(answer(site, Message(messages.invitation(spec.text), 1, messages.JOIN)))
+    shared = task.initial() | {"vectors": np.zeros((0, width), np.float32)}
+    shared["weights"] = task.network_for(shared).initial()
+    told = messages.record_of({name: shared[name] for name in task.inputs(GRADIENTS)})
+    asked = {"run": spec.run, "spec": spec.digest, "attempt": 1, "purpose": GRADIENTS, "round": 0, "colluders": 1}
+    asked |= {"parameters": messages.fingerprint(told), "size": task.layout(GRADIENTS, shared).size}
+    answer(site, Message(Request(noise=10, fewest=1, keyholders=("a",), **asked).pack(told), 1, messages.TRAIN))
+    assert isinstance(site.failure, InexactError) == (site.guard.ledger.spent == 0) == (width == 24)
 
 
 @pytest.mark.parametrize("privacy", ["private", "secure"])
@@ -85,7 +106,7 @@ def test_finish_now_has_the_last_parameters_in_every_stage_also_after_missing_a_
     made, states, make = RUNS[run](), [], Steps._make
     task = task_for(made.spec)
     monkeypatch.setattr(Steps, "_make", lambda s, step: states.append((step, s.progress.shared)) or make(s, step))
-    monkeypatch.setattr(site_module, "require_exact_sums", lambda task: None)
+    monkeypatch.setattr(site_module, "require_exact_sums", lambda task, width: None)
     sites = simulated_sites(task, divide(made.whole, made.simulation, 0))
     federate(task, sites)
     assert run != "ranking" or len({shared["vectors"].shape[1] for _, shared in states}) > 1

@@ -15,7 +15,7 @@ from fedsocial_client.contributions.registry import contributor_for
 from fedsocial_client.contributions.trial import InexactError, require_exact_sums
 from fedsocial_client.data.client_data import ClientData
 from fedsocial_common.models import exact, geniepath
-from fedsocial_common.privacy.clipping import UNIT, ClientSum, Layout, OuterProducts, bounded_sum
+from fedsocial_common.privacy.clipping import UNIT, ClientSum, Contributions, Layout, OuterProducts, bounded_sum
 from fedsocial_common.privacy.release import Total
 from fedsocial_common.tasks.plan import GRADIENTS
 from fedsocial_common.tasks.registry import task_for
@@ -109,17 +109,19 @@ def test_every_release_is_the_exact_sum_of_bounded_terms_that_each_user_has_alon
 
 
 @pytest.mark.parametrize(("task", "model"), MODELS)
-def test_a_user_who_is_alone_in_a_pass_of_a_wide_model_gets_the_same_bits_from_several_threads(task, model):
-    """PyTorch shares a sum of over 32,768 numbers among its threads, if it is the only one."""
+@pytest.mark.parametrize(("width", "count"), [(190, 2), (196, 16)])
+def test_a_user_who_is_alone_in_a_pass_of_a_wide_model_gets_the_same_bits_from_many_threads(task, model, width, count):
+    """PyTorch shares a sum of over 32,768 numbers among its threads, if it has more of those than there are users."""
     whole, random = only(DATA[task], DATA[task].users()[:8]), np.random.default_rng(0)
     given = {"scale": None} if task == "classification" else {}
-    task = task_for(scenario(whole, task=task, model=model, variant="published", width=190, layers=1, **given).spec)
+    task = task_for(scenario(whole, task=task, model=model, variant="published", width=width, layers=1, **given).spec)
     shared = task.initial()
     if "listed" in shared:
         shared["listed"] = ~shared["listed"]
         shared["vectors"] = random.normal(0, 0.1, task.shape("vectors", shared)).astype(np.float32)
     told = {name: shared[name] for name in task.inputs(GRADIENTS)}
-    with threads(2):
+    told["weights"] = hostile(told["weights"], "shaken", random)
+    with threads(count):
         apart = sum(total(task, only(whole, [user]), GRADIENTS, told) for user in whole.users())
         assert apart.any() and np.array_equal(total(task, whole, GRADIENTS, told), apart)
 
@@ -169,6 +171,16 @@ def test_an_outer_product_is_bounded_whatever_its_factors_hold(size):
     if 0 < size < 1e100:
         expected = np.outer(np.array([1, 0, 0, -1]) * min(2 * size, 0.5**0.5), [0.6, -0.8, 0])
         np.testing.assert_allclose(found, expected, atol=3e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_another_users_repeated_row_leaves_a_users_edges_in_their_order(seed):
+    """The order decides how their length is rounded."""
+    random = np.random.default_rng(seed)
+    rows, values = np.r_[random.permutation(30), 4, 7, 4], random.normal(size=(33, 2))
+    merged = Contributions.only_rows(2, np.repeat([0, 1], [30, 3]), rows, values).merged(30)
+    assert merged.row.tolist() == rows[:32].tolist()
+    np.testing.assert_allclose(merged.values, [*values[:30], values[30] + values[32], values[31]], atol=1e-6)
 
 
 def test_a_sum_of_many_users_is_no_private_term():

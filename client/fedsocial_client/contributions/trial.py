@@ -24,9 +24,10 @@ class InexactError(FedsocialError):
     pass
 
 
-def require_exact_sums(task: Task) -> None:
+def require_exact_sums(task: Task, width: int | None = None) -> None:
     """Each release of a small run on made-up users must equal the sum of its groups of users, to the last bit."""
-    spec = replace(task.spec, settings=task.settings.model_copy(update={"rounds": 1}), item_features=None)
+    settings = task.settings.model_copy(update={"rounds": 1, "width": width or task.settings.width})
+    spec = replace(task.spec, settings=settings, item_features=None)
     if spec.settings.task != "classification":
         spec = replace(spec, catalogue=as_names(f"{number:02}" for number in range(_ITEMS)))
     task, everyone, random = task_for(spec), made_up_data(spec, _ROWS_EACH), np.random.default_rng(0)

@@ -59,7 +59,7 @@ class Site:
         self.left_out: Names = as_names([])
         self.final: Final | None = None
         self.failure: Exception | None = None
-        self._tried: Task | None = None
+        self._tried: set[tuple[str, int | None]] = set()
         if self.folder and self.keeper:
             self.folder.check(self._inputs)
             if self.folder.description.exists():
@@ -109,7 +109,7 @@ class Site:
             shared = self.reader.read(task, content, request.purpose, request.parameters)
         contributor, timing = self.enrol(), self.timing_of(task)
         if self.folder:
-            self._try_model(task)
+            self._try_model(task, task.width_in(shared))
 
         def contributions() -> Iterator[Terms]:  # not begun unless the guard has charged for them
             yield from contributor.contributions(request.purpose, shared, request.round)
@@ -185,11 +185,12 @@ class Site:
             self.contributor = contributor
         return self.contributor
 
-    def _try_model(self, task: Task) -> None:
-        """Before joining, and before a later process's first release, since its hardware may be another."""
-        if task.settings.private and task is not self._tried:
-            require_exact_sums(task)
-            self._tried = task
+    def _try_model(self, task: Task, width: int | None = None) -> None:
+        """Before joining, at each `width` that the server chooses later, and again in a later process, whose hardware
+        may be another."""
+        if task.settings.private and (task.spec.digest, width) not in self._tried:
+            require_exact_sums(task, width)
+            self._tried.add((task.spec.digest, width))
 
     def _permitted(self, spec: RunSpec) -> Task:
         """Nothing here depends on the users' rows. The model is built last, since that may import code."""

@@ -61,8 +61,10 @@ class Contributions:
         # Edges come in a few sorted runs, which a stable sort joins in linear time.
         if np.diff(np.sort(pair, kind="stable")).all():
             return self
-        pairs, place = np.unique(pair, return_inverse=True)
-        return Contributions(self.dense, pairs // rows, pairs % rows, sum_rows(place, self.values, len(pairs)))
+        # The edges keep their order, or one user's repeat would change how the others' lengths are rounded.
+        _, first, which = np.unique(pair, return_index=True, return_inverse=True)
+        kept, place = in_use(first[which])
+        return Contributions(self.dense, self.user[kept], self.row[kept], sum_rows(place, self.values, len(kept)))
 
     def factors(self, *, clip: bool) -> NDArray[np.float32]:
         """Each user's multiplier: zero if a value isn't finite, and with `clip` one that leaves a length below 1."""

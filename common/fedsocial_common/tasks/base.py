@@ -60,6 +60,10 @@ class Task(ABC):
     def network_for(self, shared: Arrays) -> Network:
         """The model that the `weights` are for."""
 
+    def width_in(self, shared: Arrays) -> int | None:
+        """The model's width, if the settings leave it to the server and these parameters show it."""
+        return None
+
     def migrate(self, shared: Arrays) -> Arrays:
         """Shared parameters of format 1 in today's form. Others are returned as they are."""
         return shared

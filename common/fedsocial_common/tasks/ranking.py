@@ -61,6 +61,9 @@ class Ranking(ItemTask):
         width = RankingParameters(shared).vectors.shape[1]
         return build(width, width, self.settings)
 
+    def width_in(self, shared: Arrays) -> int | None:
+        return None if self.fixed_width or "weights" not in shared else RankingParameters(shared).vectors.shape[1]
+
     def initial(self) -> Arrays:
         items = self.initial_items(width := self.fixed_width or 8)
         return items | {
