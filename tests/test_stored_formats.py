@@ -2,6 +2,7 @@
 `answers.json` is what it answered then. They are never written again."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,13 +11,16 @@ import pytest
 
 import fedsocial
 from fedsocial_client.privacy.ledger import Ledger
+from fedsocial_common.data.ids import as_names
 from fedsocial_common.kits import Kit
 from fedsocial_common.privacy.accounting import rho_of
 from fedsocial_common.store.run_folder import RunFolder
 from fedsocial_server.checkpoints import Checkpoints
 
+RELEASES = sorted(Path(__file__).with_name("fixtures").iterdir())
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("fixtures").iterdir()), ids=lambda folder: folder.name)
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 def answers(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
     return json.loads(Path("answers.json").read_text())
@@ -57,6 +61,17 @@ def test_kits_keep_their_keys_roster_and_ledger(answers):
     assert Ledger.open(kits["client-1"].folder).spent == pytest.approx(0.98 * rho_of(epsilon=4, delta=1e-5) / 2)
 
 
+@pytest.mark.parametrize("answers", RELEASES[1:], indirect=True, ids=lambda folder: folder.name)
+def test_from_format_2_a_ledger_knows_its_users_and_a_run_keeps_its_events(answers):
+    ledger = Ledger.open(Path("kits/client-1"))
+    spent = ledger.spent_by(ledger.lists.hashes(as_names([answers["user"], "zoe"])))
+    assert spent.tolist() == pytest.approx([ledger.spent, 0])
+    waiting, taken_in = fedsocial.Run("client-1"), fedsocial.Run("ranking")
+    waiting.update()
+    assert "user-01" in set(waiting.explain(answers["user"]).name)
+    assert "item-16" in set(taken_in.explain("user-02").name)
+
+
 def test_every_file_from_a_newer_version_is_refused(answers):
     openers = {
         "kits/client-1/kit.json": lambda: Kit.open(Path("kits/client-1")),
@@ -65,11 +80,11 @@ def test_every_file_from_a_newer_version_is_refused(answers):
         "server/checkpoint-a.safetensors": Checkpoints(Path("server")).latest,
         "client-1/summary.json": lambda: fedsocial.Run("client-1"),
         "paper/models.safetensors": lambda: fedsocial.Run("paper"),
-        "ranking/shared.safetensors": lambda: fedsocial.Run("ranking").explain(answers["user"]),
+        "ranking/shared.safetensors": lambda: fedsocial.Run("ranking").forget(answers["user"]),
     }
     for name, opener in openers.items():
-        content = Path(name).read_bytes()
-        assert content.count(b'"format": 1') == 1
-        Path(name).write_bytes(content.replace(b'"format": 1', b'"format": 9'))
+        content, versions = re.subn(rb'"format": \d', b'"format": 9', Path(name).read_bytes())
+        assert versions == 1
+        Path(name).write_bytes(content)
         with pytest.raises(fedsocial.InputError, match="newer fedsocial"):
             opener()
