@@ -14,6 +14,7 @@ import implicit
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from threadpoolctl import threadpool_limits
 
 from benchmarks.markdown import duration, print_table
 from benchmarks.speed.load import cpu_seconds, serving, under_load
@@ -57,11 +58,13 @@ def recommending(splits):
     rows, width = made.whole.rows, len(finished.population.models[0].search.typical)
     places = rows.users.within(users), rows.items.within(made.spec.catalogue)
     had = scipy.sparse.csr_matrix((rows.ratings.astype(np.float32), places), (len(users), len(made.spec.catalogue)))
-    peer = implicit.als.AlternatingLeastSquares(width, iterations=2, random_state=0)
-    peer.fit(had, show_progress=False)
-    began = time.perf_counter()
-    peer.recommend(np.arange(len(users)), had, 20)
-    yield "top 20 for all users of epinions", f"implicit at width {width}", ours, time.perf_counter() - began
+    with threadpool_limits(1, "blas"):  # as implicit asks: it has threads of its own
+        peer = implicit.als.AlternatingLeastSquares(width, iterations=2, random_state=0)
+        peer.fit(had, show_progress=False)
+        began = time.perf_counter()
+        peer.recommend(np.arange(len(users)), had, 20)
+        theirs = time.perf_counter() - began
+    yield "top 20 for all users of epinions", f"implicit at width {width}", ours, theirs
 
 
 def latencies(run, path, requests):
